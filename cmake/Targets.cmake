@@ -1,0 +1,38 @@
+# Private settings of every target here. One set of flags lets all share one precompiled header.
+function(detddp_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
+  # The stream format allows correctly rounded operations only, so no fused multiply-add. Giving
+  # up errno and traps changes no value, and lets the compiler vectorise sqrt and selects.
+  target_compile_options(${target} PRIVATE
+    -fPIC -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math
+    -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
+  if(DETDDP_SANITIZE)
+    target_compile_options(${target} PRIVATE
+      -fsanitize=${DETDDP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)
+    target_link_options(${target} PUBLIC -fsanitize=${DETDDP_SANITIZE})
+  endif()
+endfunction()
+
+function(detddp_warnings_as_errors target)
+  set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${DETDDP_WERROR})
+endfunction()
+
+# A program, or with STATIC a helper library, that links detddp.
+function(detddp_add_target target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "STATIC" "" "SOURCES;LIBRARIES")
+  if(arg_STATIC)
+    add_library(${target} STATIC ${arg_SOURCES})
+  else()
+    add_executable(${target} ${arg_SOURCES})
+  endif()
+  detddp_configure(${target})
+  target_link_libraries(${target} PUBLIC detddp::detddp ${arg_LIBRARIES})
+  target_precompile_headers(${target} REUSE_FROM detddp_pch)
+endfunction()
+
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/pch.cpp CONTENT "")
+add_library(detddp_pch OBJECT ${PROJECT_BINARY_DIR}/pch.cpp)
+detddp_configure(detddp_pch)
+target_link_libraries(detddp_pch PRIVATE torch)
+target_precompile_headers(detddp_pch PRIVATE <torch/torch.h>)

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace detddp {
+
+/// What detddp throws. The message names the cause and the remedy.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A failure while computing or loading one replica's shard. Of several, the lowest rank's.
+class ReplicaError : public Error {
+ public:
+  ReplicaError(const std::string& message, std::int64_t rank, std::exception_ptr cause)
+      : Error(message), rank_(rank) {
+    cause_ = std::move(cause);
+  }
+
+  std::int64_t rank() const noexcept { return rank_; }
+
+  /// The original exception, or null if it was thrown in another process.
+  std::exception_ptr cause() const noexcept { return cause_; }
+
+ private:
+  std::int64_t rank_;
+  std::exception_ptr cause_;
+};
+
+}  // namespace detddp

@@ -1,0 +1,84 @@
+"""Checks formatting and runs the linters, on the given files or on all. `./dev lint` calls it."""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SOURCE_FOLDERS = ["include", "src", "examples", "tests", "benchmarks", "scripts"]
+WORK = ROOT / "build" / "lint"
+# GCC's precompiled header and output options, each with the number of words that follow it.
+DROPPED_OPTIONS = {"-include": 1, "-o": 1, "-c": 1, "-Winvalid-pch": 0, "-Werror": 0}
+
+
+def passes(*command: str | Path) -> bool:
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def compile_flags(command: str) -> list[str]:
+    words = shlex.split(command)
+    compiler = Path(words.pop(0))
+    flags = [f"--gcc-toolchain={compiler.parent.parent}", f"--target={compiler.name[:-4]}"]
+    flags.append(f"--sysroot={compiler.parent.parent / compiler.name[:-4] / 'sysroot'}")
+    while words:
+        word = words.pop(0)
+        if word in DROPPED_OPTIONS:
+            del words[: DROPPED_OPTIONS[word]]
+        else:
+            flags.append(word)
+    return flags
+
+
+def tidy_commands(files: list[Path]) -> list[list[str]]:
+    entries = json.loads((ROOT / "build" / "compile_commands.json").read_text())
+    return [
+        ["clang-tidy", "--quiet", entry["file"], "--", *compile_flags(entry["command"])]
+        for entry in entries
+        if Path(entry["file"]) in files
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--format", action="store_true", help="format the files, and check nothing")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("files", nargs="*", type=Path)
+    options = parser.parse_args()
+
+    files = [file.resolve() for file in options.files] or sorted(
+        [ROOT / "dev", ROOT / ".ci" / "run"]
+        + [file for folder in SOURCE_FOLDERS for file in (ROOT / folder).rglob("*.*")]
+    )
+    by_suffix: dict[str, list[Path]] = defaultdict(list)
+    for file in files:
+        by_suffix[file.suffix].append(file)
+    cpp = by_suffix[".h"] + by_suffix[".cpp"]
+    python = by_suffix[".py"]
+
+    steps: list[tuple[list[str], list[Path]]] = [
+        (["clang-format", "--dry-run", "--Werror"], cpp),
+        (["shellcheck"], by_suffix[".sh"] + by_suffix[""]),
+        (["ruff", "format", "--check"], python),
+        (["ruff", "check"], python),
+        (["mypy"], [file for file in python if ROOT / "tests" not in file.parents]),
+    ]
+    if options.format:
+        steps = [(["clang-format", "-i"], cpp), (["ruff", "format"], python)]
+    results = [passes(*command, *targets) for command, targets in steps if targets]
+    if not options.format:
+        with ThreadPoolExecutor(options.jobs) as pool:
+            results += pool.map(lambda command: passes(*command), tidy_commands(cpp))
+        print(f"lint: {sum(results)} checks passed, {results.count(False)} failed")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

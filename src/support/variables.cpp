@@ -1,0 +1,34 @@
+#include "support/variables.h"
+
+#include <charconv>
+#include <cstdlib>
+
+#include "support/error.h"
+
+namespace detddp::detail {
+
+std::optional<std::string> variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') {
+    return std::nullopt;
+  }
+  return value;
+}
+
+std::optional<std::int64_t> integer_variable(const char* name, std::int64_t low,
+                                             std::int64_t high) {
+  const auto text = variable(name);
+  if (!text) {
+    return std::nullopt;
+  }
+  std::int64_t value = 0;
+  const char* end = text->data() + text->size();
+  const auto [stop, error] = std::from_chars(text->data(), end, value);
+  if (error != std::errc() || stop != end || value < low || value > high) {
+    fail("the variable ", name, " is \"", *text, "\"; set it to a whole number from ", low, " to ",
+         high);
+  }
+  return value;
+}
+
+}  // namespace detddp::detail
