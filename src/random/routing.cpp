@@ -1,0 +1,182 @@
+// The hooks sit at BackendSelect, the last key before a device's kernel: autograd has already
+// done its work, composite operators have already decomposed, and these operators leave it free.
+
+#include "random/routing.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/dropout_compositeimplicitautograd_dispatch.h>
+#include <ATen/ops/native_dropout.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+
+#include "random/own_ops.h"
+#include "random/stream.h"
+#include "support/error.h"
+
+namespace detddp::detail {
+namespace {
+
+using c10::DispatchKey;
+
+std::mutex watcher_mutex;
+GlobalDrawWatcher watcher;
+
+void report_global_draw(const c10::OperatorHandle& op) {
+  std::unique_lock lock(watcher_mutex);
+  const GlobalDrawWatcher report = watcher;
+  lock.unlock();
+  if (report) {
+    report(op.operator_name().name);
+  }
+}
+
+// A stock seed keeps only 32 bits, so the draw fills the Mersenne Twister's whole state.
+at::Generator stock_generator(const Draw& draw) {
+  at::mt19937 engine(0);
+  at::mt19937_data_pod data = engine.data();
+  for (std::size_t word = 0; word < data.state_.size(); word += 4) {
+    std::ranges::copy(draw.block(word / 4), &data.state_[word]);
+  }
+  engine.set_data(data);
+  at::Generator generator = at::make_generator<at::CPUGeneratorImpl>();
+  generator.get<at::CPUGeneratorImpl>()->set_engine(engine);
+  return generator;
+}
+
+std::optional<std::size_t> generator_argument(const c10::OperatorHandle& op) {
+  const auto& arguments = op.schema().arguments();
+  const auto found = std::ranges::find_if(arguments, [](const c10::Argument& argument) {
+    return *argument.type() == *c10::OptionalType::create(c10::GeneratorType::get());
+  });
+  if (found == arguments.end()) {
+    return std::nullopt;
+  }
+  return found - arguments.begin();
+}
+
+class Route : public c10::OperatorKernel {
+ public:
+  explicit Route(const c10::OperatorHandle& op)
+      : own_(own_kernel(op.operator_name())),
+        generator_(generator_argument(op)),
+        seeded_(op.hasTag(at::Tag::nondeterministic_seeded)),
+        has_cpu_kernel_(op.hasKernelForDispatchKey(DispatchKey::CPU)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  torch::jit::Stack* stack) const {
+    keys = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
+    if (keys.highestBackendKey() == c10::BackendComponent::MetaBit || !route(op, keys, *stack)) {
+      op.redispatchBoxed(keys, stack);
+    }
+  }
+
+ private:
+  // Returns whether the call is done. If not, it may have been given a generator.
+  bool route(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+             torch::jit::Stack& stack) const {
+    const std::size_t count = op.schema().arguments().size();
+    c10::IValue* stock = generator_ ? &stack[stack.size() - count + *generator_] : nullptr;
+    if (stock != nullptr && !stock->isNone() && stock->toGenerator().defined()) {
+      if (stock->toGenerator() == at::detail::getDefaultCPUGenerator()) {
+        report_global_draw(op);
+      }
+      return false;
+    }
+
+    Generator* stream = scoped_generator();
+    if (stream == nullptr) {
+      if (stock != nullptr && draws(op, stack)) {
+        report_global_draw(op);
+      }
+      return false;
+    }
+    if (seeded_ &&
+        (!has_cpu_kernel_ || keys.highestBackendKey() != c10::BackendComponent::CPUBit)) {
+      fail("RandomScope: ", op.operator_name(), " on ", keys.highestPriorityTypeId(),
+           " tensors cannot draw from a detddp stream; use CPU tensors, or call it outside the "
+           "Job or scope");
+    }
+    if (own_ != nullptr && keys.highestPriorityTypeId() == DispatchKey::CPU) {
+      if (auto results = own_(torch::jit::last(stack, count)); !results.empty()) {
+        torch::jit::drop(stack, count);
+        std::ranges::move(results, std::back_inserter(stack));
+        return true;
+      }
+    }
+    if (stock != nullptr && draws(op, stack)) {
+      *stock = stock_generator(take_draw(*stream));
+    }
+    return false;
+  }
+
+  // RReLU takes a generator in eval mode too, where it must not move the stream.
+  static bool draws(const c10::OperatorHandle& op, const torch::jit::Stack& stack) {
+    const auto& schema = op.schema();
+    const auto training = schema.argumentIndexWithName("training");
+    return !training || torch::jit::last(stack, schema.arguments().size())[*training].toBool();
+  }
+
+  OwnKernel own_;
+  std::optional<std::size_t> generator_;
+  bool seeded_;
+  bool has_cpu_kernel_;
+};
+
+// Composite operators need no hook: they reach the hooked ones. A seeded operator with only
+// another device's kernels gets one, which refuses it.
+bool needs_route(const c10::OperatorHandle& op) {
+  if (own_kernel(op.operator_name()) != nullptr) {
+    return true;
+  }
+  if (!op.hasTag(at::Tag::nondeterministic_seeded) ||
+      op.hasKernelForDispatchKey(DispatchKey::BackendSelect)) {
+    return false;
+  }
+  if (op.hasKernelForDispatchKey(DispatchKey::CPU)) {
+    return generator_argument(op).has_value();
+  }
+  return !op.hasKernelForDispatchKey(DispatchKey::NestedTensorCPU) &&
+         !op.hasComputedKernelForDispatchKey(DispatchKey::CPU);
+}
+
+// On CPU, stock dropout builds a float mask in three passes. native_dropout is the fused form.
+at::Tensor fused_dropout(const at::Tensor& input, double p, bool train) {
+  if (scoped_generator() != nullptr && train && p > 0 && p < 1 && input.is_floating_point() &&
+      input.layout() == at::kStrided && input.numel() > 0) {
+    return std::get<0>(at::native_dropout(input, p, train));
+  }
+  return at::compositeimplicitautograd::dropout(input, p, train);
+}
+
+bool register_hooks() {
+  // Never freed: other threads may still be dispatching when static objects are destroyed.
+  static auto* const library =
+      new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+  auto& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (op && name.getNamespace() == "aten" && needs_route(*op)) {
+      library->impl(
+          c10::toString(name).c_str(),
+          torch::dispatch(DispatchKey::BackendSelect,
+                          torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Route>(*op))));
+    }
+  }
+  library->impl("dropout", torch::dispatch(DispatchKey::AutogradCPU, TORCH_FN(fused_dropout)));
+  return true;
+}
+
+}  // namespace
+
+void install_routing() { [[maybe_unused]] static const bool installed = register_hooks(); }
+
+void watch_global_draws(GlobalDrawWatcher new_watcher) {
+  const std::scoped_lock lock(watcher_mutex);
+  watcher = std::move(new_watcher);
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <detddp/generator.h>
+
+#include "random/philox.h"
+
+namespace detddp::detail {
+
+/// The draw at the generator's position, which moves on by one.
+Draw take_draw(Generator& generator);
+
+/// The generator of this thread's innermost scope, or null.
+Generator* scoped_generator() noexcept;
+
+}  // namespace detddp::detail
