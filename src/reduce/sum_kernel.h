@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "reduce/tree.h"
+
+namespace detddp::detail {
+
+/// The types that sums are taken in.
+enum class Number : std::uint8_t { Float32, Float64, Int64 };
+
+constexpr std::int64_t size_of(Number number) { return number == Number::Float32 ? 4 : 8; }
+
+using Operand = Partial<const std::byte*>;
+
+/// Sums `count` numbers of each of one or more operands in rank order, element by element and in
+/// the tree's order. `out` may be one of the operands, but no other overlap is allowed.
+void sum_in_order(Number number, std::span<const Operand> operands, std::int64_t count,
+                  std::byte* out);
+
+}  // namespace detddp::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+
+#include "reduce/sum_kernel.h"
+
+namespace detddp::detail {
+
+/// The dtype that values of `type` are summed, and partial sums travel, in.
+at::ScalarType sum_type(at::ScalarType type);
+
+/// The dense form of one tensor that is summed over replicas.
+class Summand {
+ public:
+  /// Has the tensor's shape, its strides if they are dense, and its `sum_type`.
+  static Summand like(const at::Tensor& tensor);
+  /// Row-major.
+  Summand(at::IntArrayRef sizes, at::ScalarType type);
+
+  Number number() const { return number_; }
+  /// A complex element counts twice.
+  std::int64_t count() const { return count_; }
+
+  at::Tensor allocate() const;
+  /// `value` in this form, copied only if it is not already.
+  at::Tensor conform(at::Tensor value) const;
+  /// `left + right`, in the memory of one of them where that is allowed.
+  at::Tensor add(at::Tensor left, at::Tensor right) const;
+  /// A conforming `value` as a result: with memory of its own, and exactly these strides.
+  at::Tensor own(at::Tensor value) const;
+
+  bool operator==(const Summand&) const = default;
+
+ private:
+  at::DimVector sizes_;
+  at::DimVector strides_;
+  at::ScalarType type_;
+  Number number_;
+  std::int64_t count_;
+};
+
+/// Whether nothing else can see the tensor's memory, and that starts where the allocator put it.
+/// Which tensor a sum lands in depends on the layout, and alignment can change later bits.
+bool is_writable(const at::Tensor& tensor);
+
+inline std::byte* bytes_of(const at::Tensor& tensor) {
+  return static_cast<std::byte*>(tensor.data_ptr());
+}
+
+}  // namespace detddp::detail

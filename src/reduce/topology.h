@@ -1,0 +1,47 @@
+#pragma once
+
+#include <detddp/range.h>
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "reduce/tree.h"
+
+namespace detddp::detail {
+
+/// Which process computes which ranks, and the whole subtrees that it can therefore sum alone.
+class Topology {
+ public:
+  /// `ranks` are consecutive, not empty, and start at 0.
+  explicit Topology(std::vector<Range> ranks) : ranks_(std::move(ranks)) {
+    for (const Range& range : ranks_) {
+      subtrees_.push_back(whole_subtrees(range, replicas()));
+    }
+  }
+
+  /// The split of a job: as even as can be.
+  static Topology even(std::int64_t replicas, std::int64_t processes) {
+    std::vector<Range> ranks;
+    ranks.reserve(processes);
+    for (std::int64_t process = 0; process < processes; ++process) {
+      ranks.push_back(Range{0, replicas}.part(process, processes));
+    }
+    return Topology(std::move(ranks));
+  }
+
+  std::int64_t replicas() const { return ranks_.back().end; }
+  std::int64_t processes() const { return std::ssize(ranks_); }
+  Range ranks(std::int64_t process) const { return ranks_[process]; }
+  const std::vector<Range>& subtrees(std::int64_t process) const { return subtrees_[process]; }
+
+  std::int64_t process_of(std::int64_t rank) const {
+    return std::ranges::upper_bound(ranks_, rank, {}, &Range::end) - ranks_.begin();
+  }
+
+ private:
+  std::vector<Range> ranks_;
+  std::vector<std::vector<Range>> subtrees_;
+};
+
+}  // namespace detddp::detail

@@ -1,0 +1,157 @@
+#include "transport/communicator.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "support/error.h"
+#include "support/hash.h"
+#include "support/wire.h"
+
+namespace detddp::detail {
+namespace {
+
+// Every collective opens with one of these to every peer. Its size is fixed, so processes that
+// are at different calls still pair up their transfers, and can tell. Short payloads ride along.
+struct Frame {
+  std::uint64_t call_hash = 0;
+  std::uint64_t main_draws = 0;
+  std::uint64_t payload_size = 0;
+  std::array<char, 232> what{};
+  std::array<char, 768> payload{};
+
+  bool holds_payload() const { return payload_size <= payload.size(); }
+};
+
+Frame make_frame(const Call& call, std::string_view payload) {
+  Frame frame{XXH3_64bits(call.what.data(), call.what.size()), call.main_draws, payload.size()};
+  call.what.copy(frame.what.data(), frame.what.size() - 1);
+  if (frame.holds_payload()) {
+    std::ranges::copy(payload, frame.payload.begin());
+  }
+  return frame;
+}
+
+void check_same_call(std::span<const Frame> frames) {
+  const Frame& first = frames.front();
+  for (std::size_t peer = 1; peer < frames.size(); ++peer) {
+    if (frames[peer].call_hash != first.call_hash) {
+      fail("process ", peer, " is at [", frames[peer].what.data(), "], but process 0 is at [",
+           first.what.data(), "]; every process must make the same calls in the same order");
+    }
+  }
+  for (std::size_t peer = 1; peer < frames.size(); ++peer) {
+    if (frames[peer].main_draws != first.main_draws) {
+      fail("before [", first.what.data(), "], process ", peer, " took ", frames[peer].main_draws,
+           " draws from the main random stream, but process 0 took ", first.main_draws,
+           "; for work that only some processes do, open a RandomScope on job.generator(name)");
+    }
+  }
+}
+
+std::string next_field(WireReader& reader) {
+  if (reader.done()) {
+    return "nothing";
+  }
+  const std::string_view name = reader.text();
+  return concat(name, " = ", reader.text());
+}
+
+}  // namespace
+
+Communicator::Communicator(std::unique_ptr<Transport> transport)
+    : transport_(std::move(transport)) {
+  if (transport_) {
+    process_ = transport_->process();
+    processes_ = transport_->processes();
+  }
+}
+
+std::vector<std::string> Communicator::all_gather(const Call& call, std::string_view payload) {
+  std::vector<std::string> payloads(processes_);
+  payloads[process_] = payload;
+  if (alone()) {
+    return payloads;
+  }
+
+  std::vector<Frame> frames(processes_);
+  frames[process_] = make_frame(call, payload);
+  std::vector<Send> sends;
+  std::vector<Receive> receives;
+  for (std::int64_t peer = 0; peer < processes_; ++peer) {
+    if (peer != process_) {
+      sends.push_back({peer, std::as_bytes(std::span(&frames[process_], 1))});
+      receives.push_back({peer, std::as_writable_bytes(std::span(&frames[peer], 1))});
+    }
+  }
+  exchange(std::exchange(sends, {}), std::exchange(receives, {}));
+  check_same_call(frames);
+
+  for (std::int64_t peer = 0; peer < processes_; ++peer) {
+    if (peer == process_) {
+      continue;
+    }
+    if (!frames[process_].holds_payload()) {
+      sends.push_back({peer, std::as_bytes(std::span(payload))});
+    }
+    if (frames[peer].holds_payload()) {
+      payloads[peer].assign(frames[peer].payload.data(), frames[peer].payload_size);
+    } else {
+      payloads[peer].resize(frames[peer].payload_size);
+      receives.push_back({peer, std::as_writable_bytes(std::span(payloads[peer]))});
+    }
+  }
+  exchange(std::move(sends), std::move(receives));
+  return payloads;
+}
+
+void Communicator::compare(const Call& call, const Fields& fields, std::string_view remedy) {
+  WireWriter writer;
+  for (const Field& field : fields) {
+    writer.text(field.name).text(field.value);
+  }
+  const std::vector<std::string> all = all_gather(call, writer.bytes());
+  for (std::size_t peer = 1; peer < all.size(); ++peer) {
+    WireReader first(all[0]);
+    WireReader other(all[peer]);
+    while (!first.done() || !other.done()) {
+      const std::string expected = next_field(first);
+      const std::string found = next_field(other);
+      if (found != expected) {
+        fail(call.what, ": process ", peer, " has ", found, ", but process 0 has ", expected, "; ",
+             remedy);
+      }
+    }
+  }
+}
+
+void Communicator::exchange(std::vector<Send> sends, std::vector<Receive> receives) {
+  std::erase_if(sends, [](const Send& send) { return send.bytes.empty(); });
+  std::erase_if(receives, [](const Receive& receive) { return receive.bytes.empty(); });
+  for (const Send& send : sends) {
+    bytes_sent_ += send.bytes.size();
+  }
+  if (!sends.empty() || !receives.empty()) {
+    transport_->exchange(sends, receives);
+  }
+}
+
+// In each round, every process that has the bytes passes them to one that has not.
+void Communicator::broadcast(std::span<std::byte> bytes, std::int64_t root) {
+  const std::int64_t place = (process_ - root + processes_) % processes_;
+  for (std::int64_t served = 1; served < processes_; served *= 2) {
+    if (place < served && place + served < processes_) {
+      exchange({{(process_ + served) % processes_, bytes}}, {});
+    } else if (served <= place && place < 2 * served) {
+      exchange({}, {{(process_ - served + processes_) % processes_, bytes}});
+    }
+  }
+}
+
+void Communicator::close(const std::string& reason) noexcept {
+  if (transport_) {
+    transport_->close(reason);
+  }
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/fields.h"
+#include "transport/transport.h"
+
+namespace detddp::detail {
+
+/// Where a process is in its program. All must be at the same place to communicate.
+struct Call {
+  /// Such as "barrier". It states whatever decides the sizes of the transfers that follow.
+  std::string what;
+  /// Draws taken from the main random stream.
+  std::uint64_t main_draws = 0;
+};
+
+/// Collectives of bytes that first check that every process is making the same call. A mismatch
+/// throws `Error` in every process and leaves the communicator usable.
+class Communicator {
+ public:
+  /// Without a transport, the process is alone.
+  explicit Communicator(std::unique_ptr<Transport> transport = nullptr);
+
+  std::int64_t process() const { return process_; }
+  std::int64_t processes() const { return processes_; }
+  bool alone() const { return processes_ == 1; }
+
+  /// Every process's payload, by process. Lengths may differ.
+  std::vector<std::string> all_gather(const Call& call, std::string_view payload);
+  void agree(const Call& call) { all_gather(call, {}); }
+  /// Throws `Error`, naming the first field that differs between processes, and then `remedy`.
+  void compare(const Call& call, const Fields& fields, std::string_view remedy);
+
+  // These rely on an earlier call to have agreed on their sizes. Empty transfers are skipped.
+
+  void exchange(std::vector<Send> sends, std::vector<Receive> receives);
+  void broadcast(std::span<std::byte> bytes, std::int64_t root);
+
+  std::uint64_t bytes_sent() const { return bytes_sent_; }
+  void close(const std::string& reason) noexcept;
+
+ private:
+  std::unique_ptr<Transport> transport_;
+  std::int64_t process_ = 0;
+  std::int64_t processes_ = 1;
+  std::uint64_t bytes_sent_ = 0;
+};
+
+}  // namespace detddp::detail

@@ -1,0 +1,49 @@
+// The only file that sees Gloo's types, through gloo_declarations.h.
+
+#include "transport/gloo_backend.h"
+
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include "support/error.h"
+#include "support/variables.h"
+#include "transport/roll_call.h"
+
+namespace detddp::detail {
+namespace {
+
+using c10d::ProcessGroupGloo;
+
+std::shared_ptr<gloo::transport::Device> open_interface(bool on_one_host) {
+  const auto names = variable("GLOO_SOCKET_IFNAME");
+  if (!names) {
+    return on_one_host ? ProcessGroupGloo::createDeviceForHostname("127.0.0.1")
+                       : ProcessGroupGloo::createDefaultDevice();
+  }
+  const std::string first = names->substr(0, names->find(','));
+  try {
+    return ProcessGroupGloo::createDeviceForInterface(first);
+  } catch (const std::exception&) {
+    fail("Job: GLOO_SOCKET_IFNAME names \"", first,
+         "\", but this host has no such interface with an address; `ip address` lists them");
+  }
+}
+
+}  // namespace
+
+c10::intrusive_ptr<c10d::Backend> make_gloo_backend(const Rendezvous& rendezvous, bool on_one_host,
+                                                    std::chrono::milliseconds timeout) {
+  const auto options = ProcessGroupGloo::Options::create(timeout);
+  options->devices.push_back(open_interface(on_one_host));
+  options->threads = 1;
+  const auto store = roll_call(rendezvous, timeout);
+  try {
+    return c10::make_intrusive<ProcessGroupGloo>(store, static_cast<int>(rendezvous.process),
+                                                 static_cast<int>(rendezvous.processes), options);
+  } catch (const std::exception&) {
+    fail("Job: process ", rendezvous.process, " met the others but cannot connect to them (",
+         describe(std::current_exception()),
+         "); set GLOO_SOCKET_IFNAME to an interface that all hosts can reach");
+  }
+}
+
+}  // namespace detddp::detail

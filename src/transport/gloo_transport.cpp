@@ -1,0 +1,154 @@
+// A closed connection says who left, but not why, and a process that leaves because another died
+// would take the blame. So each process keeps a receive posted for every peer's last words, and
+// sends its own before it closes.
+
+#include "transport/gloo_transport.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "support/error.h"
+#include "transport/gloo_backend.h"
+
+namespace detddp::detail {
+namespace {
+
+using std::chrono::milliseconds;
+using Clock = std::chrono::steady_clock;
+using Work = c10::intrusive_ptr<c10d::Work>;
+using LastWords = std::array<char, 512>;
+
+constexpr int kDataTag = 0;
+constexpr int kLastWordsTag = 1;
+
+// Gloo closes every connection when a wait times out.
+bool completes(const Work& work, milliseconds timeout) noexcept {
+  try {
+    return work && work->wait(timeout);
+  } catch (...) {
+    return false;
+  }
+}
+
+class GlooTransport final : public Transport {
+ public:
+  GlooTransport(const Rendezvous& rendezvous, bool on_one_host, milliseconds timeout)
+      : process_(rendezvous.process),
+        timeout_(timeout),
+        peers_(rendezvous.processes),
+        backend_(make_gloo_backend(rendezvous, on_one_host, timeout)) {
+    for (std::int64_t peer = 0; peer < processes(); ++peer) {
+      if (peer != process_) {
+        const auto bytes = std::as_writable_bytes(std::span(peers_[peer].last_words));
+        peers_[peer].spoken = post(Receive{peer, bytes}, kLastWordsTag);
+      }
+    }
+  }
+
+  ~GlooTransport() override { close("process " + std::to_string(process_) + " has left the job"); }
+
+  std::int64_t process() const override { return process_; }
+  std::int64_t processes() const override { return std::ssize(peers_); }
+
+  void exchange(std::span<const Send> sends, std::span<const Receive> receives) override {
+    if (closed_) {
+      fail("the job's connections are closed: ", *closed_);
+    }
+    std::vector<std::pair<std::int64_t, Work>> transfers;
+    for (const Receive& receive : receives) {
+      transfers.emplace_back(receive.peer, post(receive, kDataTag));
+    }
+    for (const Send& send : sends) {
+      transfers.emplace_back(send.peer, post(send, kDataTag));
+    }
+    for (const auto& [peer, work] : transfers) {
+      if (!work) {
+        give_up(peer, /*late=*/false);
+      }
+    }
+    for (const auto& [peer, work] : transfers) {
+      const Clock::time_point start = Clock::now();
+      if (!completes(work, timeout_)) {
+        give_up(peer, Clock::now() - start >= timeout_);
+      }
+    }
+  }
+
+  void close(const std::string& reason) noexcept override {
+    if (closed_) {
+      return;
+    }
+    closed_ = reason;
+    reason.copy(own_last_words_.data(), own_last_words_.size() - 1);
+    std::vector<Work> sent;
+    for (std::int64_t peer = 0; peer < processes(); ++peer) {
+      if (peer != process_) {
+        sent.push_back(post(Send{peer, std::as_bytes(std::span(own_last_words_))}, kLastWordsTag));
+      }
+    }
+    for (const Work& work : sent) {
+      completes(work, milliseconds{500});
+    }
+    // Times out unless that peer has closed too. Then no transfer can touch its buffer any more.
+    for (Peer& peer : peers_) {
+      completes(std::exchange(peer.spoken, {}), milliseconds{1});
+    }
+    backend_.reset();
+  }
+
+ private:
+  struct Peer {
+    LastWords last_words{};
+    Work spoken;
+  };
+
+  // Null if the connection is closed.
+  template <typename Transfer>
+  Work post(const Transfer& transfer, int tag) noexcept {
+    try {
+      // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): tensors have no const form.
+      void* data = const_cast<std::byte*>(transfer.bytes.data());
+      std::vector<at::Tensor> bytes{at::from_blob(data, {std::ssize(transfer.bytes)}, at::kByte)};
+      const auto peer = static_cast<int>(transfer.peer);
+      return std::is_same_v<Transfer, Send> ? backend_->send(bytes, peer, tag)
+                                            : backend_->recv(bytes, peer, tag);
+    } catch (...) {
+      return {};
+    }
+  }
+
+  [[noreturn]] void give_up(std::int64_t peer, bool late) {
+    std::string reason;
+    if (late) {
+      reason = concat("process ", peer, " did not answer in ",
+                      std::chrono::duration<double>(timeout_).count(),
+                      " s; if it is only slow, raise DETDDP_TIMEOUT");
+    } else if (completes(std::exchange(peers_[peer].spoken, {}), milliseconds{1})) {
+      peers_[peer].last_words.back() = '\0';
+      reason = peers_[peer].last_words.data();
+    } else {
+      reason = concat("process ", peer, " died or lost its connection; see its output");
+    }
+    close(reason);
+    fail("process ", process_, " cannot go on: ", reason);
+  }
+
+  std::int64_t process_;
+  milliseconds timeout_;
+  std::vector<Peer> peers_;
+  LastWords own_last_words_{};
+  c10::intrusive_ptr<c10d::Backend> backend_;
+  std::optional<std::string> closed_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> connect_gloo(const Rendezvous& rendezvous, bool on_one_host,
+                                        milliseconds timeout) {
+  return std::make_unique<GlooTransport>(rendezvous, on_one_host, timeout);
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace detddp::detail {
+
+inline constexpr std::int64_t kMaxProcesses = 4096;
+
+/// What the launcher's variables say about this process.
+struct Launch {
+  std::int64_t process = 0;
+  std::int64_t processes = 1;
+
+  /// A file that the processes of one host meet in, in place of `host` and `port`.
+  std::optional<std::string> store_file;
+  std::string host;
+  std::uint16_t port = 0;
+  /// False if the launcher serves the store itself, as torchrun does.
+  bool process_0_serves_store = true;
+  bool on_one_host = false;
+};
+
+/// Reads the variables of `detddp run`, torchrun, Open MPI or Slurm, in that order of precedence.
+/// With none, the process is alone. Throws `Error` if they are malformed or half set.
+Launch read_launch();
+
+/// Whether `host` is "localhost" or a loopback address.
+bool is_loopback(const std::string& host);
+
+}  // namespace detddp::detail
