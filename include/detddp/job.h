@@ -1,0 +1,110 @@
+#pragma once
+
+#include <c10/core/Device.h>
+#include <detddp/generator.h>
+#include <detddp/range.h>
+#include <torch/arg.h>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace detddp {
+
+namespace detail {
+class JobState;
+}
+
+/// How the replicas' batchnorm statistics become one.
+enum class BatchNormPolicy : std::uint8_t {
+  /// Each replica normalises its own shard. Running statistics are averaged by shard size.
+  Average,
+  /// Each replica normalises its own shard. Running statistics are rank 0's, as in DDP.
+  Broadcast,
+  /// Statistics are taken over the global batch, in the forward and the backward pass.
+  Sync,
+};
+
+/// A meeting place of your own for the job's processes, in place of the launcher's variables.
+struct Rendezvous {
+  c10::intrusive_ptr<c10d::Store> store;
+  std::int64_t process = 0;
+  std::int64_t processes = 1;
+};
+
+struct JobOptions {
+  static constexpr std::int64_t kMaxReplicas = 65536;
+  static constexpr std::int64_t kMaxThreads = 1024;
+
+  /// Neither has a default: one taken from the hardware would change the bits.
+  JobOptions(std::uint64_t seed, std::int64_t replicas) : seed_(seed), replicas_(replicas) {}
+
+  // The recipe: these decide the bits.
+
+  TORCH_ARG(std::uint64_t, seed);
+  /// The number of shards that each batch is cut into.
+  TORCH_ARG(std::int64_t, replicas);
+  TORCH_ARG(BatchNormPolicy, batchnorm) = BatchNormPolicy::Average;
+  /// Threads that LibTorch may use inside one operator, for each replica.
+  TORCH_ARG(std::int64_t, intra_op_threads) = 1;
+  TORCH_ARG(c10::DeviceType, device) = c10::DeviceType::CPU;
+
+  // The layout: these never change the bits.
+
+  /// Replicas that compute at once in this process. By default, as many as its cores allow.
+  TORCH_ARG(std::optional<std::int64_t>, threads);
+  /// Gradients are summed in pieces of at most this size.
+  TORCH_ARG(std::int64_t, bucket_bytes) = std::int64_t{4} << 20;
+  TORCH_ARG(std::optional<Rendezvous>, rendezvous);
+  /// How long to wait for another process. `DETDDP_TIMEOUT`, in seconds, overrides it.
+  TORCH_ARG(std::chrono::milliseconds, timeout) = std::chrono::minutes(10);
+
+  /// Receives each notice once, on any thread; it may throw to make notices fatal.
+  /// By default notices go to standard error.
+  TORCH_ARG(std::function<void(const std::string&)>, on_notice);
+};
+
+/// One deterministic run. Make it first, on the thread that will train, and end it there.
+///
+/// It turns on LibTorch's deterministic settings, pins the intra-op threads, and opens the main
+/// random stream on this thread, so that initial weights follow from the seed. Its end restores
+/// the settings. A process has one `Job` at a time.
+class Job {
+ public:
+  /// Joins the launcher's other processes, if there are any. Throws `Error` if an option is out of
+  /// range, another `Job` lives, or the processes cannot meet or differ in recipe or machine.
+  explicit Job(const JobOptions& options);
+  ~Job();
+
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  const JobOptions& options() const;
+  std::uint64_t seed() const { return options().seed(); }
+  std::int64_t replicas() const { return options().replicas(); }
+  c10::Device device() const;
+
+  /// This process's index, and the number of processes.
+  std::int64_t process() const;
+  std::int64_t processes() const;
+  /// The ranks that this process computes.
+  Range local_ranks() const;
+  /// How many of them compute at once.
+  std::int64_t threads() const;
+
+  /// The start of a stream of your own, for draws that must leave the main stream alone.
+  Generator generator(std::string_view name, std::uint64_t epoch = 0) const;
+
+ private:
+  friend class detail::JobState;
+  struct Session;
+  std::shared_ptr<detail::JobState> state_;
+  std::unique_ptr<Session> session_;
+};
+
+}  // namespace detddp

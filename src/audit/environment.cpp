@@ -1,0 +1,63 @@
+#include "audit/environment.h"
+
+#include <ATen/Version.h>
+#include <gnu/libc-version.h>
+#include <hwy/timer.h>
+#include <sys/utsname.h>
+#include <torch/version.h>
+
+#include <array>
+#include <sstream>
+
+#include "support/variables.h"
+
+namespace detddp::detail {
+namespace {
+
+// Each of these makes a library pick other kernels.
+constexpr std::array kKernelVariables = {
+    "MKL_CBWR",         "MKL_ENABLE_INSTRUCTIONS",    "ONEDNN_MAX_CPU_ISA",
+    "DNNL_MAX_CPU_ISA", "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE",
+    "GLIBC_TUNABLES",   "OPENBLAS_CORETYPE"};
+
+std::string processor() {
+  std::array<char, 100> brand{};
+  if (hwy::platform::GetCpuString(brand.data())) {
+    const std::string name = brand.data();
+    return name.substr(0, name.find_last_not_of(' ') + 1);
+  }
+  utsname system{};
+  uname(&system);
+  return system.machine;
+}
+
+// The line of LibTorch's description of its build that mentions `word`.
+std::string built_with(const std::string& config, std::string_view word) {
+  std::istringstream lines(config);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find(word) != std::string::npos) {
+      return line.substr(line.find_first_not_of(" -"));
+    }
+  }
+  return "none";
+}
+
+}  // namespace
+
+Fields environment_fields() {
+  const std::string config = at::show_config();
+  Fields fields = {{"processor", processor()},
+                   {"vector level", at::get_cpu_capability()},
+                   {"LibTorch", TORCH_VERSION},
+                   {"BLAS", built_with(config, "Math Kernel Library")},
+                   {"oneDNN", built_with(config, "MKL-DNN v")},
+                   {"C library", gnu_get_libc_version()},
+                   {"detddp", DETDDP_VERSION},
+                   {"compiler", __VERSION__}};
+  for (const char* name : kKernelVariables) {
+    fields.push_back({name, variable(name).value_or("unset")});
+  }
+  return fields;
+}
+
+}  // namespace detddp::detail

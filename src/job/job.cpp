@@ -1,0 +1,85 @@
+#include <detddp/job.h>
+#include <detddp/random_scope.h>
+
+#include <atomic>
+#include <exception>
+#include <iostream>
+
+#include "job/job_state.h"
+#include "job/thread_modes.h"
+#include "job/torch_settings.h"
+#include "random/routing.h"
+#include "support/error.h"
+
+namespace detddp {
+namespace {
+
+std::atomic<bool> a_job_lives = false;
+
+std::shared_ptr<detail::JobState> start(const JobOptions& options) {
+  if (a_job_lives.exchange(true)) {
+    detail::fail(
+        "Job: this process already has one, and LibTorch's settings are process-wide; let it end "
+        "first");
+  }
+  try {
+    return std::make_shared<detail::JobState>(options);
+  } catch (...) {
+    a_job_lives = false;
+    throw;
+  }
+}
+
+}  // namespace
+
+// What a job changes in its thread and process.
+struct Job::Session {
+  explicit Session(detail::JobState& job)
+      : settings(job.options().intra_op_threads()),
+        pin(job.options().intra_op_threads()),
+        main_stream(job.main_generator()) {}
+
+  detail::TorchSettings settings;
+  detail::IntraOpPin pin;
+  RandomScope main_stream;
+  int outer_exceptions = std::uncaught_exceptions();
+};
+
+Job::Job(const JobOptions& options)
+    : state_(start(options)), session_(std::make_unique<Session>(*state_)) {
+  detail::watch_global_draws([state = state_](const std::string& op) {
+    state->notices().report(
+        "global generator",
+        op + " drew from LibTorch's global generator, which the seed does not control; if a stock "
+             "loader's worker did, use detddp::make_data_loader, and in a thread of your own, open "
+             "a RandomScope on job.generator(name)");
+  });
+}
+
+Job::~Job() {
+  try {
+    const bool unwinding = std::uncaught_exceptions() > session_->outer_exceptions;
+    detail::watch_global_draws({});
+    state_->end(detail::concat("process ", process(),
+                               unwinding ? " threw an exception and left the job; see its output"
+                                         : " ended its Job early; all must take the same steps"));
+    state_->report_manual_seed();
+  } catch (const std::exception& error) {
+    std::cerr << "detddp: " << error.what() << '\n';
+  }
+  session_.reset();
+  a_job_lives = false;
+}
+
+const JobOptions& Job::options() const { return state_->options(); }
+c10::Device Job::device() const { return state_->device(); }
+std::int64_t Job::process() const { return state_->communicator().process(); }
+std::int64_t Job::processes() const { return state_->communicator().processes(); }
+Range Job::local_ranks() const { return state_->ranks(); }
+std::int64_t Job::threads() const { return state_->threads(); }
+
+Generator Job::generator(std::string_view name, std::uint64_t epoch) const {
+  return state_->generator(detail::concat("user/", name), 0, epoch);
+}
+
+}  // namespace detddp

@@ -1,0 +1,90 @@
+#include "job/job_state.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+
+#include "job/device.h"
+#include "job/startup.h"
+#include "support/error.h"
+
+namespace detddp::detail {
+namespace {
+
+std::uint64_t global_seed() { return at::detail::getDefaultCPUGenerator().current_seed(); }
+
+}  // namespace
+
+JobState::JobState(const JobOptions& options)
+    : options_(checked_options(options)),
+      device_(open_device(options_.device())),
+      communicator_(join_processes(options_)),
+      exchange_(communicator_, Topology::even(options_.replicas(), communicator_.processes())),
+      threads_(std::clamp<std::int64_t>(
+          options_.threads().value_or(share_of_cores(communicator_) / options_.intra_op_threads()),
+          1, ranks().size())),
+      main_generator_(generator("main")),
+      notices_(options_.on_notice()),
+      global_seed_(global_seed()) {
+  const std::int64_t most_local = exchange_.topology().ranks(0).size();
+  if (syncs_batchnorm() && most_local > JobOptions::kMaxThreads) {
+    fail("Job: under Sync each replica needs a thread, and a process may have ",
+         JobOptions::kMaxThreads, ", not ", most_local, "; use more processes or fewer replicas");
+  }
+}
+
+Generator JobState::generator(std::string_view lane_name, std::int64_t rank,
+                              std::uint64_t epoch) const {
+  return Generator({options_.seed(), static_cast<std::uint64_t>(rank), lane(lane_name), epoch});
+}
+
+std::shared_ptr<Member> JobState::enrol(const std::string& kind,
+                                        const std::optional<std::string>& wanted) {
+  std::erase_if(members_, [](const auto& entry) { return entry.second.expired(); });
+  auto member = std::make_shared<Member>(wanted ? *wanted : std::to_string(unnamed_[kind]++));
+  if (!members_.emplace(std::pair(kind, member->name), member).second) {
+    fail("the job already has a ", kind, " named \"", member->name,
+         "\", and two would draw the same random numbers; give each its own name");
+  }
+  return member;
+}
+
+std::shared_ptr<Member> JobState::member(const std::string& kind, const std::string& name) const {
+  const auto found = members_.find({kind, name});
+  return found != members_.end() ? found->second.lock() : nullptr;
+}
+
+void JobState::check_caller(std::string_view who) {
+  if (ended_) {
+    fail(who, ": its Job has ended; make the Job first, so that it ends last");
+  }
+  if (busy_) {
+    fail(who, " was called while replicas run; inside a callback, use replica->forward(...), and ",
+         "replica.local(other) for a second model");
+  }
+  if (std::this_thread::get_id() != thread_) {
+    fail(who, " was called on another thread than the one that made the Job; call it there");
+  }
+  if (at::get_num_threads() != options_.intra_op_threads()) {
+    fail(who, ": the intra-op threads were changed to ", at::get_num_threads(),
+         ", which changes the bits; set JobOptions::intra_op_threads in place of set_num_threads");
+  }
+  report_manual_seed();
+}
+
+void JobState::report_manual_seed() {
+  if (global_seed() != global_seed_) {
+    global_seed_ = global_seed();
+    notices_.report("manual_seed",
+                    "torch::manual_seed was called while a Job lives, and has no effect on its "
+                    "random streams; pass the seed to JobOptions");
+  }
+}
+
+void JobState::end(const std::string& reason) {
+  ended_ = true;
+  communicator_.close(reason);
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <detddp/job.h>
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include "job/notices.h"
+#include "reduce/exchange.h"
+#include "support/thread_pool.h"
+#include "transport/communicator.h"
+
+namespace detddp::detail {
+
+/// A model's or loader's hold on its name, which keys its random streams.
+struct Member {
+  std::string name;
+  std::weak_ptr<void> owner;
+};
+
+/// What a job's models and loaders share. They keep it alive, and fail to run once it has ended.
+class JobState {
+ public:
+  explicit JobState(const JobOptions& options);
+
+  static const std::shared_ptr<JobState>& of(const Job& job) { return job.state_; }
+
+  const JobOptions& options() const { return options_; }
+  c10::Device device() const { return device_; }
+  Range ranks() const { return exchange_.topology().ranks(communicator_.process()); }
+  std::int64_t threads() const { return threads_; }
+  bool syncs_batchnorm() const { return options_.batchnorm() == BatchNormPolicy::Sync; }
+
+  Communicator& communicator() { return communicator_; }
+  Exchange& exchange() { return exchange_; }
+  ThreadPool& pool() { return pool_; }
+  Notices& notices() { return notices_; }
+  Generator& main_generator() { return main_generator_; }
+  /// Held by a replica while it uses a module that has no copies.
+  std::mutex& shared_module_mutex() { return shared_module_mutex_; }
+
+  Generator generator(std::string_view lane_name, std::int64_t rank = 0,
+                      std::uint64_t epoch = 0) const;
+
+  Call call(std::string what) const { return {std::move(what), main_generator_.draws()}; }
+
+  /// Without a `wanted` name, a member is named by its number among the unnamed of its `kind`.
+  std::shared_ptr<Member> enrol(const std::string& kind, const std::optional<std::string>& wanted);
+  /// Null if there is none.
+  std::shared_ptr<Member> member(const std::string& kind, const std::string& name) const;
+
+  /// Throws `Error` unless `who` is called on the job's thread, outside a replica's callback,
+  /// while the job lives and its settings hold.
+  void check_caller(std::string_view who);
+  void report_manual_seed();
+  void end(const std::string& reason);
+
+  /// Marks the time in which replicas run.
+  class Busy {
+   public:
+    explicit Busy(JobState& job) : job_(&job) { job_->busy_ = true; }
+    ~Busy() { job_->busy_ = false; }
+    Busy(const Busy&) = delete;
+    Busy& operator=(const Busy&) = delete;
+
+   private:
+    JobState* job_;
+  };
+
+ private:
+  JobOptions options_;
+  c10::Device device_;
+  Communicator communicator_;
+  Exchange exchange_;
+  std::int64_t threads_;
+  Generator main_generator_;
+  Notices notices_;
+  ThreadPool pool_;
+  std::mutex shared_module_mutex_;
+
+  std::map<std::string, std::int64_t> unnamed_;
+  std::map<std::pair<std::string, std::string>, std::weak_ptr<Member>> members_;
+  std::thread::id thread_ = std::this_thread::get_id();
+  std::uint64_t global_seed_;
+  std::atomic<bool> busy_ = false;
+  std::atomic<bool> ended_ = false;
+};
+
+}  // namespace detddp::detail

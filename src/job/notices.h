@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <iostream>
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
+
+namespace detddp::detail {
+
+/// Tells the user, once for each topic, of something that is not an error. Thread-safe.
+class Notices {
+ public:
+  using Handler = std::function<void(const std::string&)>;
+
+  explicit Notices(Handler handler) : handler_(std::move(handler)) {}
+
+  void report(const std::string& topic, const std::string& message) {
+    const std::scoped_lock lock(mutex_);
+    if (!reported_.insert(topic).second) {
+      return;
+    }
+    if (handler_) {
+      handler_(message);
+    } else {
+      std::cerr << "detddp: " + message + "\n";
+    }
+  }
+
+ private:
+  Handler handler_;
+  // Recursive, since a handler may do something that is itself reported.
+  std::recursive_mutex mutex_;
+  std::set<std::string> reported_;
+};
+
+}  // namespace detddp::detail

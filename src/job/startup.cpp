@@ -1,0 +1,113 @@
+#include "job/startup.h"
+
+#include <sched.h>
+#include <tbb/info.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "audit/environment.h"
+#include "support/error.h"
+#include "support/variables.h"
+#include "transport/gloo_transport.h"
+#include "transport/launch.h"
+#include "transport/store.h"
+
+namespace detddp::detail {
+namespace {
+
+constexpr std::int64_t kMaxTimeoutSeconds = std::int64_t{30} * 24 * 3600;
+constexpr std::int64_t kMaxBucketBytes = std::numeric_limits<std::int64_t>::max();
+
+const char* name_of(BatchNormPolicy policy) {
+  switch (policy) {
+    case BatchNormPolicy::Average:
+      return "average";
+    case BatchNormPolicy::Broadcast:
+      return "broadcast";
+    case BatchNormPolicy::Sync:
+      return "sync";
+  }
+  fail("Job: batchnorm must be Average, Broadcast or Sync");
+}
+
+std::unique_ptr<Transport> connect(const JobOptions& options) {
+  if (const auto& given = options.rendezvous()) {
+    return given->processes > 1 ? connect_gloo(*given, false, options.timeout()) : nullptr;
+  }
+  const Launch launch = read_launch();
+  if (launch.processes == 1) {
+    return nullptr;
+  }
+  return connect_gloo({open_store(launch, options.timeout()), launch.process, launch.processes},
+                      launch.on_one_host, options.timeout());
+}
+
+}  // namespace
+
+JobOptions checked_options(JobOptions options) {
+  if (const auto seconds = integer_variable("DETDDP_TIMEOUT", 1, kMaxTimeoutSeconds)) {
+    options.timeout(std::chrono::seconds(*seconds));
+  }
+  if (const auto threads = integer_variable("DETDDP_THREADS", 1, JobOptions::kMaxThreads)) {
+    options.threads(*threads);
+  }
+  if (const auto kibibytes = integer_variable("DETDDP_BUCKET_KB", 1, kMaxBucketBytes >> 10)) {
+    options.bucket_bytes(*kibibytes << 10);
+  }
+  name_of(options.batchnorm());
+  check_range("Job: replicas", options.replicas(), 1, JobOptions::kMaxReplicas);
+  check_range("Job: threads", options.threads().value_or(1), 1, JobOptions::kMaxThreads);
+  check_range("Job: intra_op_threads", options.intra_op_threads(), 1, JobOptions::kMaxThreads);
+  check_range("Job: bucket_bytes", options.bucket_bytes(), 1024, kMaxBucketBytes);
+  check_range("Job: timeout, in ms,", options.timeout().count(), 1, kMaxTimeoutSeconds * 1000);
+  if (const auto& rendezvous = options.rendezvous()) {
+    check_range("Job: Rendezvous::processes", rendezvous->processes, 1, kMaxProcesses);
+    check_range("Job: Rendezvous::process", rendezvous->process, 0, rendezvous->processes - 1);
+    if (!rendezvous->store) {
+      fail("Job: the Rendezvous has no store; pass a c10d::TCPStore or c10d::FileStore");
+    }
+  }
+  return options;
+}
+
+Fields recipe_fields(const JobOptions& options) {
+  return {{"seed", concat(options.seed())},
+          {"replicas", concat(options.replicas())},
+          {"batchnorm", name_of(options.batchnorm())},
+          {"intra-op threads", concat(options.intra_op_threads())},
+          {"device", concat(options.device())}};
+}
+
+Communicator join_processes(const JobOptions& options) {
+  Communicator communicator(connect(options));
+  if (communicator.alone()) {
+    return communicator;
+  }
+  Fields fields = recipe_fields(options);
+  fields.push_back({"bucket bytes", concat(options.bucket_bytes())});
+  communicator.compare({"Job"}, fields, "give every process the same options");
+  communicator.compare({"Job"}, environment_fields(),
+                       "the bits depend on it, so run all on one kind of machine and software");
+  if (communicator.processes() > options.replicas()) {
+    fail("Job: ", communicator.processes(), " processes were launched for ", options.replicas(),
+         " replicas, and each needs one; launch fewer processes, or ask for more replicas");
+  }
+  return communicator;
+}
+
+// Processes share cores if they have the same host name and may run on the same ones.
+std::int64_t share_of_cores(Communicator& communicator) {
+  struct Cores {
+    std::array<char, 256> host;
+    cpu_set_t allowed;
+  } cores{};
+  gethostname(cores.host.data(), cores.host.size() - 1);
+  sched_getaffinity(0, sizeof(cores.allowed), &cores.allowed);
+  const std::string_view own(reinterpret_cast<const char*>(&cores), sizeof(cores));
+  const auto sharers = std::ranges::count(communicator.all_gather({"Job"}, own), own);
+  return std::max<std::int64_t>(1, tbb::info::default_concurrency() / sharers);
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <detddp/job.h>
+
+#include <cstdint>
+
+#include "support/fields.h"
+#include "transport/communicator.h"
+
+namespace detddp::detail {
+
+/// The options with the environment's overrides. Throws `Error` if one is out of range.
+JobOptions checked_options(JobOptions options);
+
+/// The options that decide the bits.
+Fields recipe_fields(const JobOptions& options);
+
+/// Connects to the job's other processes, and checks that all have one recipe and kind of machine.
+Communicator join_processes(const JobOptions& options);
+
+/// This process's share of the cores that it may use. Every process calls it.
+std::int64_t share_of_cores(Communicator& communicator);
+
+}  // namespace detddp::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+// Per-thread settings that change an operator's bits.
+
+#include <ATen/ThreadLocalState.h>
+
+#include <cfenv>
+#include <cstdint>
+
+namespace detddp::detail {
+
+/// While it lives, operators on this thread use this many threads. Fresh threads ignore
+/// `at::set_num_threads`, and the count changes the bits.
+class IntraOpPin {
+ public:
+  explicit IntraOpPin(std::int64_t threads);
+  ~IntraOpPin();
+  IntraOpPin(const IntraOpPin&) = delete;
+  IntraOpPin& operator=(const IntraOpPin&) = delete;
+
+ private:
+  int outer_openmp_;
+  int outer_mkl_ = 0;
+};
+
+/// A thread's grad, autocast, inference and floating-point modes, to be lent to other threads.
+class ThreadModes {
+ public:
+  /// Those of the calling thread.
+  explicit ThreadModes(std::int64_t intra_op_threads);
+
+  /// While it lives, this thread computes in those modes.
+  class Guard {
+   public:
+    explicit Guard(const ThreadModes& modes);
+    ~Guard();
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
+
+   private:
+    at::ThreadLocalStateGuard state_;
+    IntraOpPin pin_;
+    std::fenv_t outer_floating_point_{};
+    bool outer_autocast_cache_;
+  };
+
+ private:
+  at::ThreadLocalState state_;
+  std::fenv_t floating_point_{};
+  std::int64_t intra_op_threads_;
+};
+
+}  // namespace detddp::detail

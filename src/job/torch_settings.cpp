@@ -1,0 +1,35 @@
+#include "job/torch_settings.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+
+namespace detddp::detail {
+
+TorchSettings::TorchSettings(std::int64_t intra_op_threads) : outer_(read()) {
+  write({.threads = static_cast<int>(intra_op_threads)});
+}
+
+TorchSettings::~TorchSettings() { write(outer_); }
+
+TorchSettings::Values TorchSettings::read() {
+  const at::Context& context = at::globalContext();
+  return {.deterministic = context.deterministicAlgorithms(),
+          .warn_only = context.deterministicAlgorithmsWarnOnly(),
+          .fill_empty = context.deterministicFillUninitializedMemory(),
+          .deterministic_onednn = context.deterministicMkldnn(),
+          .deterministic_cudnn = context.deterministicCuDNN(),
+          .benchmark_cudnn = context.benchmarkCuDNN(),
+          .threads = at::get_num_threads()};
+}
+
+void TorchSettings::write(const Values& values) {
+  at::Context& context = at::globalContext();
+  context.setDeterministicAlgorithms(values.deterministic, values.warn_only);
+  context.setDeterministicFillUninitializedMemory(values.fill_empty);
+  context.setDeterministicMkldnn(values.deterministic_onednn);
+  context.setDeterministicCuDNN(values.deterministic_cudnn);
+  context.setBenchmarkCuDNN(values.benchmark_cudnn);
+  at::set_num_threads(values.threads);
+}
+
+}  // namespace detddp::detail

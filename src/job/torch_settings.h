@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+namespace detddp::detail {
+
+/// While it lives, LibTorch's process-wide settings are the deterministic ones.
+class TorchSettings {
+ public:
+  explicit TorchSettings(std::int64_t intra_op_threads);
+  ~TorchSettings();
+  TorchSettings(const TorchSettings&) = delete;
+  TorchSettings& operator=(const TorchSettings&) = delete;
+
+ private:
+  struct Values {
+    bool deterministic = true;
+    bool warn_only = false;
+    // Filling `empty` tensors with NaN costs up to a sixth of a small model's step.
+    bool fill_empty = false;
+    bool deterministic_onednn = true;
+    bool deterministic_cudnn = true;
+    bool benchmark_cudnn = false;
+    int threads = 1;
+  };
+
+  static Values read();
+  static void write(const Values& values);
+
+  Values outer_;
+};
+
+}  // namespace detddp::detail
