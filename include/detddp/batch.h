@@ -1,0 +1,76 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <detddp/job.h>
+#include <detddp/range.h>
+#include <torch/data/example.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace detddp {
+
+/// How one global batch falls on the replicas.
+struct BatchShape {
+  /// Samples over all replicas.
+  std::int64_t size = 0;
+  std::int64_t replicas = 1;
+  /// The ranks of this process.
+  Range ranks;
+  /// False if the batch's epoch drops or repeats samples.
+  bool exact = true;
+  /// Where a loader's batch comes from: its epoch, and its number in that epoch.
+  std::int64_t epoch = 0;
+  std::int64_t index = 0;
+
+  /// The rows of the global batch that form the shard of `rank`.
+  Range rows(std::int64_t rank) const { return Range{0, size}.part(rank, replicas); }
+
+  /// This process's ranks that have samples. Empty shards are always the last ones.
+  Range busy_ranks() const { return {ranks.begin, std::clamp(size, ranks.begin, ranks.end)}; }
+};
+
+/// This process's shards of one global batch.
+template <typename Shard>
+struct Batch {
+  BatchShape shape;
+  /// One for each of `shape.busy_ranks()`.
+  std::vector<Shard> shards;
+
+  /// Samples over all replicas.
+  std::int64_t size() const { return shape.size; }
+
+  Shard& shard(std::int64_t rank) { return shards.at(index(rank)); }
+  const Shard& shard(std::int64_t rank) const { return shards.at(index(rank)); }
+
+ private:
+  std::size_t index(std::int64_t rank) const {
+    return static_cast<std::size_t>(rank - shape.ranks.begin);
+  }
+};
+
+namespace detail {
+BatchShape batch_shape(const Job& job, std::int64_t size);
+}
+
+/// A batch of `size` samples, without a loader. `make_shard(rows)` builds each non-empty shard.
+/// It should copy its rows: the alignment of a view can change an operator's bits.
+template <typename MakeShard>
+auto make_batch(const Job& job, std::int64_t size, MakeShard&& make_shard) {
+  Batch<std::decay_t<std::invoke_result_t<MakeShard&, Range>>> batch;
+  batch.shape = detail::batch_shape(job, size);
+  const Range ranks = batch.shape.busy_ranks();
+  for (std::int64_t rank = ranks.begin; rank < ranks.end; ++rank) {
+    batch.shards.push_back(make_shard(batch.shape.rows(rank)));
+  }
+  return batch;
+}
+
+/// Cuts a global batch into shards along dimension 0. Throws `Error` if the lengths differ.
+Batch<torch::data::Example<>> scatter(const Job& job, const at::Tensor& data,
+                                      const at::Tensor& target);
+
+}  // namespace detddp

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <detddp/batch.h>
+#include <detddp/detail/loader_core.h>
+#include <detddp/sampler.h>
+#include <torch/arg.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace detddp {
+
+struct LoaderOptions {
+  static constexpr std::int64_t kMaxPrefetch = 1024;
+
+  /// Threads that load shards, each from its own copy of the data set. With 0, the caller loads
+  /// them. By default the job's threads, up to 4. Never changes the bits.
+  TORCH_ARG(std::optional<std::int64_t>, workers);
+  /// Batches held ready or in progress. By default 2, or enough to occupy the workers.
+  TORCH_ARG(std::optional<std::int64_t>, prefetch);
+  /// Names the loader's random streams. By default its number in order of construction.
+  TORCH_ARG(std::optional<std::string>, name);
+};
+
+/// One pass over an epoch's batches. Its end, or the loader's next pass, stops the workers.
+template <typename Shard>
+class Epoch {
+ public:
+  class Iterator {
+   public:
+    using value_type = Batch<Shard>;
+    using difference_type = std::ptrdiff_t;
+
+    explicit Iterator(Epoch& epoch) : epoch_(&epoch) { ++*this; }
+
+    Batch<Shard>& operator*() const { return *operator->(); }
+    Batch<Shard>* operator->() const { return epoch_->current_.get(); }
+    Iterator& operator++() {
+      epoch_->current_.reset();
+      if (auto batch = epoch_->next()) {
+        epoch_->current_ = std::make_unique<Batch<Shard>>(std::move(*batch));
+      }
+      return *this;
+    }
+    void operator++(int) { ++*this; }
+    bool operator==(std::default_sentinel_t /*end*/) const { return !epoch_->current_; }
+
+   private:
+    Epoch* epoch_;
+  };
+
+  Epoch(std::shared_ptr<detail::LoaderCore> core, std::int64_t epoch, std::int64_t first_batch)
+      : core_(std::move(core)), pass_(core_->start(epoch, first_batch)) {}
+  ~Epoch() { core_->stop(pass_); }
+
+  Epoch(const Epoch&) = delete;
+  Epoch& operator=(const Epoch&) = delete;
+
+  /// The next batch, or nothing after the last. If the data set threw, this throws
+  /// `ReplicaError`, and the following call moves on to the batch after.
+  std::optional<Batch<Shard>> next() {
+    auto loaded = core_->next(pass_);
+    if (!loaded) {
+      return std::nullopt;
+    }
+    Batch<Shard> batch{loaded->shape, {}};
+    for (const auto& shard : loaded->shards) {
+      batch.shards.push_back(std::move(*static_cast<Shard*>(shard.get())));
+    }
+    return batch;
+  }
+
+  Iterator begin() { return Iterator(*this); }
+  std::default_sentinel_t end() const { return {}; }
+
+ private:
+  std::shared_ptr<detail::LoaderCore> core_;
+  std::uint64_t pass_;
+  std::unique_ptr<Batch<Shard>> current_;
+};
+
+/// Loads each replica's shard with one `get_batch` call, under a generator keyed by (seed, rank,
+/// loader, epoch) and the batch's number. Which worker loads a shard, and when, cannot matter.
+template <typename Shard>
+class DataLoader {
+ public:
+  /// Throws `Error` if the data set's size is not the sampler's, or an option is out of range.
+  template <typename Dataset>
+  DataLoader(const Dataset& dataset, const DetSampler& sampler, const LoaderOptions& options)
+      : sampler_(sampler),
+        core_(std::make_shared<detail::LoaderCore>(sampler, options, dataset.size(), [&] {
+          return [copy = std::make_shared<Dataset>(dataset)](std::vector<std::size_t> indices) {
+            return std::make_shared<Shard>(copy->get_batch(std::move(indices)));
+          };
+        })) {}
+
+  /// The batches of `epoch`, from `first_batch` on. Skipped batches cost nothing.
+  Epoch<Shard> epoch(std::int64_t epoch, std::int64_t first_batch = 0) {
+    return {core_, epoch, first_batch};
+  }
+
+  /// Batches in each epoch.
+  std::int64_t batches() const { return sampler_.batches(); }
+  const DetSampler& sampler() const { return sampler_; }
+
+ private:
+  DetSampler sampler_;
+  std::shared_ptr<detail::LoaderCore> core_;
+};
+
+/// A loader over any stateless LibTorch data set or `.map()` chain.
+template <typename Dataset>
+DataLoader<typename Dataset::BatchType> make_data_loader(const Dataset& dataset,
+                                                         const DetSampler& sampler,
+                                                         const LoaderOptions& options = {}) {
+  static_assert(!Dataset::is_stateful,
+                "detddp::make_data_loader: a stateful data set hands out samples in the order its "
+                "workers ask; derive from torch::data::Dataset, which loads by index");
+  static_assert(std::is_copy_constructible_v<Dataset>,
+                "detddp::make_data_loader: each worker copies the data set; wrap one that cannot "
+                "be copied with torch::data::datasets::make_shared_dataset");
+  return {dataset, sampler, options};
+}
+
+}  // namespace detddp

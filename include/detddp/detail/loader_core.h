@@ -1,0 +1,46 @@
+#pragma once
+
+#include <detddp/batch.h>
+#include <detddp/sampler.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace detddp {
+struct LoaderOptions;
+}
+
+namespace detddp::detail {
+
+using AnyShard = std::shared_ptr<void>;
+
+/// Loads one shard from one worker's copy of the data set.
+using LoadShard = std::function<AnyShard(std::vector<std::size_t> indices)>;
+
+/// The part of a loader that does not depend on the data set's type.
+class LoaderCore {
+ public:
+  /// `copy_dataset` is called once for each worker, before the constructor returns.
+  LoaderCore(const DetSampler& sampler, const LoaderOptions& options,
+             std::optional<std::size_t> dataset_size,
+             const std::function<LoadShard()>& copy_dataset);
+  ~LoaderCore();
+
+  LoaderCore(const LoaderCore&) = delete;
+  LoaderCore& operator=(const LoaderCore&) = delete;
+
+  /// Starts a pass, ending any other, and returns its number.
+  std::uint64_t start(std::int64_t epoch, std::int64_t first_batch);
+  std::optional<Batch<AnyShard>> next(std::uint64_t pass);
+  void stop(std::uint64_t pass) noexcept;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace detddp::detail

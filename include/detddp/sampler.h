@@ -1,0 +1,83 @@
+#pragma once
+
+#include <detddp/batch.h>
+#include <detddp/job.h>
+#include <torch/arg.h>
+#include <torch/data/samplers/base.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace detddp {
+
+namespace detail {
+class LoaderCore;
+}
+
+/// What becomes of an epoch's last samples when they do not fill a batch.
+enum class Tail : std::uint8_t {
+  /// They form a smaller batch, which may have uneven or empty shards.
+  Keep,
+  Drop,
+  /// The batch is filled up from the start of the epoch's order.
+  Pad,
+};
+
+struct SamplerOptions {
+  TORCH_ARG(bool, shuffle) = true;
+  TORCH_ARG(Tail, tail) = Tail::Keep;
+};
+
+/// Orders a data set by (seed, epoch, size) alone, in constant memory and with constant-time seek.
+///
+/// It serves both `detddp::make_data_loader` and the stock `torch::data::make_data_loader`.
+/// Copies share one position, so `set_epoch` on your copy reaches the one in a stock loader.
+class DetSampler : public torch::data::samplers::Sampler<> {
+ public:
+  static constexpr std::int64_t kMaxSize = std::int64_t{1} << 62;
+  static constexpr std::int64_t kMaxBatch = std::int64_t{1} << 30;
+
+  /// Throws `Error` if a size is out of range, or `Tail::Drop` would leave no batch.
+  DetSampler(const Job& job, std::size_t size, std::int64_t global_batch,
+             const SamplerOptions& options = {});
+
+  // No moves: a sampler that was moved into a loader still controls it.
+  DetSampler(const DetSampler&) = default;
+  DetSampler& operator=(const DetSampler&) = default;
+  ~DetSampler() override = default;
+
+  std::int64_t size() const;
+  std::int64_t global_batch() const;
+  /// Batches in each epoch.
+  std::int64_t batches() const;
+
+  /// The data set indices of one global batch. Leaves the position alone.
+  std::vector<std::size_t> indices(std::int64_t epoch, std::int64_t batch) const;
+
+  /// The position that `next` reads from.
+  std::int64_t epoch() const;
+  std::int64_t next_batch() const;
+  void seek(std::int64_t epoch, std::int64_t batch);
+  void set_epoch(std::int64_t epoch) { seek(epoch, 0); }
+
+  /// Moves to the next epoch, unless nothing was read since the position was set. So an order
+  /// never repeats by accident, and a stock loader's `begin()` keeps a position that you chose.
+  void reset(std::optional<std::size_t> new_size = std::nullopt) override;
+
+  /// This process's part of the next batch. Throws `Error` unless `batch_size` is the global batch.
+  std::optional<std::vector<std::size_t>> next(std::size_t batch_size) override;
+
+  void save(torch::serialize::OutputArchive& archive) const override;
+  /// Throws `Error`, and keeps its position, if the archive is of a sampler with other settings.
+  void load(torch::serialize::InputArchive& archive) override;
+
+ private:
+  friend class detail::LoaderCore;
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace detddp

@@ -1,0 +1,59 @@
+#include "data/batch_order.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "random/stream.h"
+#include "support/error.h"
+
+namespace detddp::detail {
+
+std::int64_t Sampling::batches() const {
+  return options.tail() == Tail::Drop ? size / global_batch : ((size - 1) / global_batch) + 1;
+}
+
+Fields Sampling::fields() const {
+  constexpr std::array kTails = {"keep", "drop", "pad"};
+  return {{"data set size", concat(size)},
+          {"global batch", concat(global_batch)},
+          {"shuffle", options.shuffle() ? "on" : "off"},
+          {"tail", kTails.at(static_cast<std::size_t>(options.tail()))}};
+}
+
+void Sampling::check_position(std::string_view who, std::int64_t epoch, std::int64_t batch) const {
+  check_range(concat(who, ": the epoch"), epoch, 0, std::numeric_limits<std::int64_t>::max() - 1);
+  check_range(concat(who, ": the batch"), batch, 0, batches());
+}
+
+BatchOrder::BatchOrder(const Sampling& sampling, std::int64_t epoch)
+    : sampling_(sampling), epoch_(epoch) {
+  if (sampling.options.shuffle()) {
+    Generator generator({sampling.seed, 0, lane("order"), static_cast<std::uint64_t>(epoch)});
+    permutation_.emplace(sampling.size, take_draw(generator));
+  }
+}
+
+BatchShape BatchOrder::shape(std::int64_t batch) const {
+  const bool keeps = sampling_.options.tail() == Tail::Keep;
+  const std::int64_t full = sampling_.global_batch;
+  return {.size = keeps ? std::min(full, sampling_.size - (batch * full)) : full,
+          .replicas = sampling_.replicas,
+          .ranks = sampling_.ranks,
+          .exact = keeps || sampling_.size % full == 0,
+          .epoch = epoch_,
+          .index = batch};
+}
+
+std::vector<std::size_t> BatchOrder::indices(std::int64_t batch, Range rows) const {
+  std::vector<std::size_t> result;
+  result.reserve(rows.size());
+  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+    // Only padding reaches past the end.
+    const std::int64_t position = ((batch * sampling_.global_batch) + row) % sampling_.size;
+    result.push_back(permutation_ ? (*permutation_)[position] : position);
+  }
+  return result;
+}
+
+}  // namespace detddp::detail

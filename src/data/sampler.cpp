@@ -1,0 +1,130 @@
+#include <detddp/sampler.h>
+#include <torch/serialize/archive.h>
+
+#include "data/sampler_state.h"
+#include "support/error.h"
+
+namespace detddp {
+namespace {
+
+using detail::fail;
+
+constexpr std::int64_t kArchiveFormat = 1;
+
+std::string settings_of(const detail::Sampling& sampling) {
+  std::string text = detail::concat("seed ", sampling.seed);
+  for (const detail::Field& field : sampling.fields()) {
+    text += ", " + field.name + " " + field.value;
+  }
+  return text;
+}
+
+c10::IValue read(torch::serialize::InputArchive& archive, const char* key, c10::TypeKind kind) {
+  c10::IValue value;
+  if (!archive.try_read(key, value) || value.type()->kind() != kind) {
+    fail("DetSampler::load: the archive has no \"", key, "\"; load one that a DetSampler saved");
+  }
+  return value;
+}
+
+}  // namespace
+
+DetSampler::DetSampler(const Job& job, std::size_t size, std::int64_t global_batch,
+                       const SamplerOptions& options) {
+  const auto& state = detail::JobState::of(job);
+  state->check_caller("DetSampler");
+  const detail::Sampling sampling{job.seed(),     static_cast<std::int64_t>(size),
+                                  global_batch,   options,
+                                  job.replicas(), job.local_ranks()};
+  state->communicator().compare(state->call("DetSampler"), sampling.fields(),
+                                "give every process the same data set and options");
+  detail::check_range("DetSampler: the data set's size", sampling.size, 1, kMaxSize);
+  detail::check_range("DetSampler: the global batch", global_batch, 1, kMaxBatch);
+  if (sampling.batches() == 0) {
+    fail("DetSampler: ", size, " samples do not fill a batch of ", global_batch,
+         ", so Tail::Drop leaves none; use a smaller batch, or Tail::Keep");
+  }
+  state_ = std::make_shared<State>(state, sampling);
+}
+
+std::int64_t DetSampler::size() const { return state_->sampling.size; }
+std::int64_t DetSampler::global_batch() const { return state_->sampling.global_batch; }
+std::int64_t DetSampler::batches() const { return state_->sampling.batches(); }
+std::int64_t DetSampler::epoch() const { return state_->epoch; }
+std::int64_t DetSampler::next_batch() const { return state_->next_batch; }
+
+std::vector<std::size_t> DetSampler::indices(std::int64_t epoch, std::int64_t batch) const {
+  state_->sampling.check_position("DetSampler::indices", epoch, 0);
+  detail::check_range("DetSampler::indices: the batch", batch, 0, batches() - 1);
+  const detail::BatchOrder order(state_->sampling, epoch);
+  return order.indices(batch, {0, order.shape(batch).size});
+}
+
+void DetSampler::seek(std::int64_t epoch, std::int64_t batch) {
+  state_->sampling.check_position("DetSampler::seek", epoch, batch);
+  state_->epoch = epoch;
+  state_->next_batch = batch;
+  state_->fresh = true;
+}
+
+void DetSampler::reset(std::optional<std::size_t> new_size) {
+  if (new_size && std::cmp_not_equal(*new_size, size())) {
+    fail("DetSampler::reset: the size is fixed at ", size(), "; make a new sampler for ", *new_size,
+         " samples");
+  }
+  if (!state_->fresh) {
+    seek(state_->epoch + 1, 0);
+  }
+}
+
+std::optional<std::vector<std::size_t>> DetSampler::next(std::size_t batch_size) {
+  State& state = *state_;
+  if (std::cmp_not_equal(batch_size, global_batch())) {
+    fail("DetSampler: the loader asks for batches of ", batch_size, ", but the global batch is ",
+         global_batch(), "; give DataLoaderOptions the global batch");
+  }
+  state.fresh = false;
+  if (state.next_batch == batches()) {
+    return std::nullopt;
+  }
+  if (!state.order || state.order->epoch() != state.epoch) {
+    state.order.emplace(state.sampling, state.epoch);
+  }
+  const detail::Topology& topology = state.job->exchange().topology();
+  const std::int64_t last_process = topology.processes() - 1;
+  const BatchShape tail = state.order->shape(batches() - 1);
+  if (tail.size <= topology.ranks(last_process).begin) {
+    fail("DetSampler: the last batch has ", tail.size, " samples, which leaves process ",
+         last_process, " none, and the stock loader cannot yield an empty batch; use Tail::Drop, ",
+         "Tail::Pad or detddp::make_data_loader");
+  }
+  const std::int64_t batch = state.next_batch++;
+  const BatchShape shape = state.order->shape(batch);
+  return state.order->indices(
+      batch, {shape.rows(shape.ranks.begin).begin, shape.rows(shape.ranks.end - 1).end});
+}
+
+void DetSampler::save(torch::serialize::OutputArchive& archive) const {
+  archive.write("format", c10::IValue(kArchiveFormat));
+  archive.write("settings", c10::IValue(settings_of(state_->sampling)));
+  archive.write("epoch", c10::IValue(epoch()));
+  archive.write("next_batch", c10::IValue(next_batch()));
+}
+
+void DetSampler::load(torch::serialize::InputArchive& archive) {
+  const auto integer = [&](const char* key) {
+    return read(archive, key, c10::TypeKind::IntType).toInt();
+  };
+  if (integer("format") > kArchiveFormat) {
+    fail("DetSampler::load: the archive has format ", integer("format"),
+         ", and this detddp reads up to ", kArchiveFormat, "; use a newer detddp");
+  }
+  const std::string saved = read(archive, "settings", c10::TypeKind::StringType).toStringRef();
+  if (saved != settings_of(state_->sampling)) {
+    fail("DetSampler::load: the archive is of a sampler with ", saved, ", but this one has ",
+         settings_of(state_->sampling), "; make it with the saved settings");
+  }
+  seek(integer("epoch"), integer("next_batch"));
+}
+
+}  // namespace detddp
