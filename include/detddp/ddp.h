@@ -1,0 +1,132 @@
+#pragma once
+
+#include <detddp/batch.h>
+#include <detddp/data_loader.h>
+#include <detddp/ddp_base.h>
+#include <detddp/detail/module_traits.h>
+#include <detddp/detail/tensor_lists.h>
+
+#include <memory>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+namespace detddp {
+
+/// Trains one module as the job's replicas, with the same bits on every layout.
+///
+/// `Model` is a module holder, or a plain module class held by `shared_ptr`. The wrapped module is
+/// the master: it holds the weights, gets the gradients, and before each call the replicas' copies
+/// follow its weights, buffers, frozen flags and modes.
+///
+/// Call it on the job's thread. Callbacks run concurrently, under the caller's grad and autocast
+/// modes. If one throws, the call throws `ReplicaError` and leaves the model, its gradients and
+/// its random streams as they were.
+template <typename Model>
+class DetDDP : public DetDDPBase {
+ public:
+  using Handle = detail::HandleOf<Model>;
+  using Module = detail::ModuleOf<Model>;
+
+  /// Wraps the module that `make()` returns, and calls it again for each thread's copy.
+  template <detail::ModuleFactory Make>
+  DetDDP(const Job& job, Make make, const DetDDPOptions& options = {})
+      : DetDDPBase(job, nullptr, erase(std::move(make)), options) {}
+
+  /// Wraps `module`, and copies it with `clone()`. Without one, its replicas run in turn.
+  DetDDP(const Job& job, const Handle& module, const DetDDPOptions& options = {})
+      : DetDDPBase(job, detail::module_of(module), nullptr, options) {}
+
+  /// Wraps `module`, and builds its copies with `make()`.
+  template <detail::ModuleFactory Make>
+  DetDDP(const Job& job, const Handle& module, Make make, const DetDDPOptions& options = {})
+      : DetDDPBase(job, detail::module_of(module), erase(std::move(make)), options) {}
+
+  /// The wrapped module.
+  Handle module() const { return Handle(std::dynamic_pointer_cast<Module>(master())); }
+
+  /// Calls `loss_of(replica, shard)` for each non-empty shard, runs backward, and adds the global
+  /// batch's gradient to `.grad`. Returns the global batch's loss as a float64 scalar.
+  ///
+  /// `loss_of` returns the mean over its shard's samples, or a `Loss` with a count of its own.
+  /// With grad mode off, only the loss is computed.
+  template <typename AnyBatch, typename LossOf>
+  at::Tensor forward_backward(AnyBatch&& batch, const LossOf& loss_of) {
+    using Result =
+        std::decay_t<decltype(loss_of(std::declval<Replica<Module>&>(), batch.shard(0)))>;
+    constexpr bool kBySamples = std::is_same_v<Result, at::Tensor>;
+    static_assert(kBySamples || std::is_same_v<Result, Loss>,
+                  "DetDDP::forward_backward: the callback must return a Tensor or a detddp::Loss");
+    return run_training(batch.shape, kBySamples, [&](const ReplicaBase& base) {
+      Replica<Module> replica(base, *this);
+      auto loss = loss_of(replica, batch.shard(base.rank()));
+      if constexpr (kBySamples) {
+        return Loss::mean(std::move(loss), batch.shape.rows(base.rank()).size());
+      } else {
+        return loss;
+      }
+    });
+  }
+
+  /// Calls `measure(replica, shard)` for each non-empty shard of a batch or of a whole epoch, in
+  /// eval mode and without gradients, and returns the totals of what it recorded. Each sample
+  /// counts once. Nothing that training depends on changes.
+  template <typename Batches, typename Measure>
+  Metrics evaluate(Batches&& batches, const Measure& measure) {
+    if constexpr (requires { batches.shape; }) {
+      static_assert(
+          std::is_void_v<decltype(measure(std::declval<Replica<Module>&>(), batches.shard(0)))>,
+          "DetDDP::evaluate: the callback returns nothing; it calls replica.record(name, sum)");
+      return run_evaluation(batches.shape, [&](const ReplicaBase& base) {
+        Replica<Module> replica(base, *this);
+        measure(replica, batches.shard(base.rank()));
+      });
+    } else {
+      Metrics totals;
+      for (auto& batch : batches) {
+        totals += evaluate(batch, measure);
+      }
+      return totals;
+    }
+  }
+
+  /// The drop-in form: cuts each tensor argument into shards along dimension 0, runs the module's
+  /// `forward` on each, and joins the results. A plain `backward()` on a loss computed from them
+  /// runs the replicas' backward passes and sums them in the fixed order.
+  template <typename... Args>
+  auto forward(Args... args) {
+    using Result = std::decay_t<decltype(std::declval<Module&>().forward(args...))>;
+    constexpr bool kIsList = std::is_same_v<Result, detail::Tensors>;
+    static_assert(kIsList || detail::kOnlyTensors<Result>,
+                  "DetDDP::forward: the module must return a tensor, or a tuple or vector of "
+                  "tensors; use forward_backward for other results");
+    const std::tuple<Args...> whole(std::move(args)...);
+    detail::Tensors outputs = run_forward(
+        detail::flatten(whole), [&](const ReplicaBase& base, const detail::Tensors& shard) {
+          const Replica<Module> replica(base, *this);
+          auto arguments = detail::with_tensors(whole, shard);
+          return detail::flatten(
+              std::apply([&](auto&... items) { return replica->forward(items...); }, arguments));
+        });
+    if constexpr (kIsList) {
+      return outputs;
+    } else {
+      return detail::with_tensors(Result{}, outputs);
+    }
+  }
+
+ private:
+  template <typename Make>
+  static Factory erase(Make make) {
+    return [make = std::move(make)]() mutable { return detail::module_of(Handle(make())); };
+  }
+};
+
+template <typename Handle, typename... Rest>
+DetDDP(const Job&, Handle, Rest...) -> DetDDP<typename detail::ModelOf<Handle>::type>;
+
+template <detail::ModuleFactory Make, typename... Rest>
+DetDDP(const Job&, Make, Rest...)
+    -> DetDDP<typename detail::ModelOf<std::invoke_result_t<Make>>::type>;
+
+}  // namespace detddp

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <detddp/batch.h>
+#include <detddp/detail/tensor_lists.h>
+#include <detddp/job.h>
+#include <detddp/loss.h>
+#include <detddp/metrics.h>
+#include <detddp/replica.h>
+#include <torch/arg.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace detddp {
+
+namespace detail {
+class Model;
+using ForwardShard = std::function<Tensors(const ReplicaBase&, const Tensors& inputs)>;
+}  // namespace detail
+
+struct DetDDPOptions {
+  /// Names the model's random streams. By default its number in order of construction.
+  TORCH_ARG(std::optional<std::string>, name);
+};
+
+/// The part of `DetDDP` that does not depend on the model's type.
+class DetDDPBase {
+ public:
+  /// The wrapped module's parameters, a tied one listed once, so that an optimizer steps it once.
+  std::vector<at::Tensor> parameters() const;
+
+  void train(bool on = true);
+  void eval() { train(false); }
+  bool is_training() const;
+
+  /// Training calls that have succeeded: the position of the replicas' random streams.
+  std::uint64_t steps() const;
+
+  /// What the replicas recorded in the last `forward_backward`, or over the last `accumulate`.
+  const Metrics& metrics() const;
+
+  /// Runs `calls`, and treats all its `forward_backward` calls on this model as one batch: the
+  /// gradient of their total loss over their total count is added to `.grad` at the end, or not
+  /// at all if `calls` throws. Returns that loss.
+  at::Tensor accumulate(const std::function<void()>& calls);
+
+ protected:
+  using ModulePtr = std::shared_ptr<torch::nn::Module>;
+  using Factory = std::function<ModulePtr()>;
+
+  /// Either of `module` and `factory` may be null.
+  DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
+             const DetDDPOptions& options);
+
+  const ModulePtr& master() const;
+
+  /// `by_samples`: each loss is a mean whose count is its shard's size.
+  at::Tensor run_training(const BatchShape& shape, bool by_samples,
+                          const std::function<Loss(const ReplicaBase&)>& loss_of);
+  Metrics run_evaluation(const BatchShape& shape,
+                         const std::function<void(const ReplicaBase&)>& measure);
+  detail::Tensors run_forward(const detail::Tensors& inputs, const detail::ForwardShard& forward);
+
+ private:
+  friend class ReplicaBase;
+  std::shared_ptr<detail::Model> model_;
+};
+
+}  // namespace detddp

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <detddp/detail/module_traits.h>
+#include <detddp/generator.h>
+
+#include <cstdint>
+#include <string>
+
+namespace detddp {
+
+class DetDDPBase;
+template <typename Model>
+class DetDDP;
+
+namespace detail {
+class Turn;
+}
+
+/// The part of `Replica` that does not depend on the model's type.
+class ReplicaBase {
+ public:
+  explicit ReplicaBase(detail::Turn& turn) : turn_(&turn) {}
+
+  std::int64_t rank() const;
+  c10::Device device() const;
+  /// The generator that LibTorch's random calls draw from during the callback.
+  Generator& generator() const;
+
+  /// Adds `value` to the metric `name`. Record sums over the shard, not means.
+  void record(const std::string& name, const at::Tensor& value) const;
+  void record(const std::string& name, const at::Scalar& value) const;
+
+ protected:
+  torch::nn::Module& copy_of(const DetDDPBase& ddp) const;
+
+ private:
+  detail::Turn* turn_;
+};
+
+/// A callback's handle to its replica's copy of the model. Valid until the callback returns.
+template <typename Module>
+class Replica : public ReplicaBase {
+ public:
+  Replica(const ReplicaBase& base, const DetDDPBase& ddp)
+      : ReplicaBase(base), module_(&dynamic_cast<Module&>(copy_of(ddp))) {}
+
+  Module* operator->() const { return module_; }
+  Module& operator*() const { return *module_; }
+
+  /// This replica's copy of another wrapped model. Its gradients and buffers are reduced too.
+  template <typename Other>
+  Replica<detail::ModuleOf<Other>> local(const DetDDP<Other>& other) const {
+    return {*this, other};
+  }
+
+ private:
+  Module* module_;
+};
+
+}  // namespace detddp

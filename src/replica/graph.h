@@ -1,0 +1,18 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+namespace detddp::detail {
+
+/// What a backward pass from some tensors would reach.
+struct GraphSurvey {
+  std::vector<at::Tensor> leaves;
+  /// A custom function may run a backward pass of its own, and reach a leaf a second time.
+  bool has_custom_functions = false;
+};
+
+GraphSurvey survey_graph(at::TensorList roots);
+
+}  // namespace detddp::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "replica/model.h"
+
+namespace detddp::detail {
+
+/// One replica's use of a slot's copy. The copy starts as the master is, whoever used it last.
+/// If the copy is the master itself, the lease's end puts back everything that it changed.
+class Lease {
+ public:
+  Lease(Model& model, std::size_t slot, bool eval_mode);
+  ~Lease();
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+
+  Model& model() const { return *model_; }
+  Copy& copy() const { return *copy_; }
+
+  bool has_gradients() const;
+  /// Removes the gradient from the parameter's leaves. Undefined if there is none.
+  at::Tensor take_gradient(std::size_t parameter) const;
+  bool changed_buffer(std::size_t index) const;
+
+  /// Throws `Error` if a parameter was written to.
+  void check_parameters() const;
+
+ private:
+  std::int64_t version_of(std::size_t parameter) const;
+
+  Model* model_;
+  Copy* copy_;
+  Tensors first_buffers_;
+  std::vector<std::int64_t> first_versions_;
+  std::vector<bool> master_modes_;
+  Tensors master_gradients_;
+};
+
+}  // namespace detddp::detail

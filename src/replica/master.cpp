@@ -1,0 +1,138 @@
+#include "replica/master.h"
+
+#include <torch/nn/modules/embedding.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "support/error.h"
+
+namespace detddp::detail {
+namespace {
+
+using torch::nn::Module;
+
+std::string join(const std::string& prefix, const std::string& name) {
+  return prefix.empty() ? name : prefix + "." + name;
+}
+
+void collect(const NamedModule& layer, ModuleParts& parts) {
+  parts.modules.push_back(layer);
+  for (const auto& parameter : layer.module->named_parameters(/*recurse=*/false)) {
+    parts.parameters.push_back({join(layer.name, parameter.key()), parameter.value()});
+  }
+  for (const auto& buffer : layer.module->named_buffers(/*recurse=*/false)) {
+    parts.buffers.push_back({join(layer.name, buffer.key()), buffer.value()});
+  }
+  for (const auto& child : layer.module->named_children()) {
+    collect({join(layer.name, child.key()), child.value()}, parts);
+  }
+}
+
+// Reads the protected list, since named_parameters() would copy every name on every step.
+struct OwnParameters : Module {
+  static const auto& of(const Module& module) { return module.*&OwnParameters::parameters_; }
+};
+
+std::vector<const void*> members_of(const Module& module) {
+  std::vector<const void*> members;
+  for (const ModulePtr& child : module.children()) {
+    members.push_back(child.get());
+  }
+  for (const auto& parameter : OwnParameters::of(module)) {
+    members.push_back(parameter->unsafeGetTensorImpl());
+  }
+  return members;
+}
+
+std::optional<std::size_t> find(const Distinct& list, const at::Tensor* tensor) {
+  const auto found = std::ranges::find_if(list.tensors, [&](const NamedTensor& named) {
+    return tensor != nullptr && named.tensor.is_same(*tensor);
+  });
+  return found != list.tensors.end() ? std::optional<std::size_t>(found - list.tensors.begin())
+                                     : std::nullopt;
+}
+
+}  // namespace
+
+ModuleParts::ModuleParts(const ModulePtr& root) { collect({"", root}, *this); }
+
+Distinct::Distinct(const std::vector<NamedTensor>& all) {
+  std::unordered_map<const void*, std::size_t> seen;
+  for (const NamedTensor& named : all) {
+    const auto [entry, added] = seen.emplace(named.tensor.unsafeGetTensorImpl(), tensors.size());
+    if (added) {
+      tensors.push_back(named);
+    }
+    index_of.push_back(entry->second);
+  }
+}
+
+Master::Master(const ModulePtr& root)
+    : parts_(root),
+      parameters_(parts_.parameters),
+      buffers_(parts_.buffers),
+      sparse_(parameters_.size()) {
+  for (const auto* list : {&parameters_, &buffers_}) {
+    for (const auto& [name, tensor] : list->tensors) {
+      if (!tensor.is_cpu() || tensor.layout() != at::kStrided || !tensor.is_leaf()) {
+        fail("DetDDP: \"", name, "\" is a ", tensor.is_leaf() ? "" : "computed ", tensor.toString(),
+             "; parameters and buffers must be dense CPU tensors with no grad_fn");
+      }
+    }
+  }
+  for (const NamedModule& layer : parts_.modules) {
+    inspect(layer);
+    members_.push_back(members_of(*layer.module));
+  }
+}
+
+void Master::inspect(const NamedModule& layer) {
+  const auto inspect_embedding = [&](const auto* embedding) {
+    if (embedding == nullptr) {
+      return;
+    }
+    if (embedding->options.max_norm()) {
+      fail("DetDDP: the embedding \"", layer.name, "\" has max_norm, so its forward writes to ",
+           "weights that the replicas share; drop the option, and renorm_ them after each step");
+    }
+    if (const auto weight = find(parameters_, &embedding->weight)) {
+      sparse_[*weight] = embedding->options.sparse();
+    }
+  };
+  inspect_embedding(layer.module->as<torch::nn::EmbeddingImpl>());
+  inspect_embedding(layer.module->as<torch::nn::EmbeddingBagImpl>());
+
+  // By name, so that a user's own normalisation layers count too.
+  const auto own = layer.module->named_buffers(/*recurse=*/false);
+  const auto mean = find(buffers_, own.find("running_mean"));
+  const auto variance = find(buffers_, own.find("running_var"));
+  if (mean && variance &&
+      std::ranges::find(statistics_, *mean, &RunningStatistics::mean) == statistics_.end()) {
+    statistics_.push_back({*mean, *variance, find(buffers_, own.find("num_batches_tracked"))});
+  }
+}
+
+Fields Master::fields() const {
+  Fields fields;
+  for (const auto* list : {&parameters_, &buffers_}) {
+    for (const auto& [name, tensor] : list->tensors) {
+      fields.push_back({concat('"', name, '"'), concat(tensor.scalar_type(), " ", tensor.sizes(),
+                                                       " with strides ", tensor.strides())});
+    }
+  }
+  return fields;
+}
+
+void Master::check_structure() const {
+  for (std::size_t index = 0; index < members_.size(); ++index) {
+    const auto& [name, module] = parts_.modules[index];
+    if (members_of(*module) != members_[index]) {
+      fail("DetDDP: a submodule or parameter of ",
+           name.empty() ? "the module" : concat('"', name, '"'),
+           " was added, removed or replaced after wrapping; wrap the changed module anew");
+    }
+  }
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,97 @@
+#include "replica/model.h"
+
+#include <detddp/random_scope.h>
+
+#include "support/dense.h"
+#include "support/error.h"
+
+namespace detddp::detail {
+
+std::shared_ptr<Model> Model::wrap(const std::shared_ptr<JobState>& job, ModulePtr module,
+                                   const Factory& factory, const DetDDPOptions& options) {
+  job->check_caller("DetDDP");
+  // The number of copies is layout, so they must not consume a stream. Replaying the master's
+  // draws also gives them its random members that are neither parameters nor buffers.
+  Generator stream = job->generator("copy");
+  if (!module && factory) {
+    stream = current_generator();
+    module = factory();
+  }
+  if (!module) {
+    fail("DetDDP: the module is an empty holder or a null pointer; construct it first");
+  }
+  auto model = std::make_shared<Model>(job, module, options);
+  model->member_->owner = model;
+  model->take_weights_of_process_0();
+  model->make_copies(factory, stream);
+  return model;
+}
+
+std::shared_ptr<Model> Model::named(const JobState& job, const std::string& name) {
+  const std::shared_ptr<Member> member = job.member("model", name);
+  if (!member) {
+    fail("DetDDP: another process used the model \"", name,
+         "\", which this one no longer has; keep it alive in every process");
+  }
+  return std::static_pointer_cast<Model>(member->owner.lock());
+}
+
+Model::Model(std::shared_ptr<JobState> job, const ModulePtr& module, const DetDDPOptions& options)
+    : job_(std::move(job)), master_(module), member_(job_->enrol("model", options.name())) {}
+
+void Model::take_weights_of_process_0() {
+  Communicator& communicator = job_->communicator();
+  if (communicator.alone()) {
+    return;
+  }
+  communicator.compare(job_->call(concat("DetDDP of model \"", name(), "\"")), master_.fields(),
+                       "build the same model in every process");
+  for (const Distinct* list : {&master_.parameters(), &master_.buffers()}) {
+    for (const NamedTensor& named : list->tensors) {
+      const at::Tensor data = named.tensor.variable_data();
+      const at::Tensor dense = data.is_non_overlapping_and_dense() ? data : data.contiguous();
+      communicator.broadcast(elements<std::byte>(dense), 0);
+      if (!dense.is_same(data) && !same_bits(dense, data)) {
+        data.copy_(dense);
+      }
+    }
+  }
+}
+
+// Even a single thread gets a copy, so that a copy's quirks are the same on every layout.
+void Model::make_copies(const Factory& factory, const Generator& stream) {
+  const std::int64_t count = job_->syncs_batchnorm() ? job_->ranks().size() : job_->threads();
+  std::string obstacle;
+  while (std::ssize(copies_) < count) {
+    const RandomScope scope{Generator(stream)};
+    const auto parts = factory ? build_like(master_, factory) : clone_of(master_, obstacle);
+    if (!parts) {
+      break;
+    }
+    copies_.push_back(std::make_unique<Copy>(master_, *parts));
+  }
+  if (obstacle.empty()) {
+    return;
+  }
+
+  const std::string problem = concat("DetDDP: the module ", master_.root()->name(), " ", obstacle);
+  const char* remedy = "; pass a factory, as in DetDDP(job, [] { return Net(); })";
+  if (job_->syncs_batchnorm() && job_->options().replicas() > job_->communicator().processes()) {
+    fail(problem, ", and Sync needs a copy for each replica", remedy);
+  }
+  if (count > 1) {
+    job_->notices().report("copies of " + name(),
+                           concat(problem, ", so its replicas run in turn on one thread", remedy));
+  }
+  copies_.clear();
+  copies_.push_back(std::make_unique<Copy>(master_, master_.parts()));
+}
+
+Generator Model::generator(std::int64_t rank, bool training) const {
+  Generator generator = training ? job_->generator("train/" + name(), rank)
+                                 : job_->generator("eval/" + name(), rank, position.steps);
+  generator.seek(training ? position.steps : position.evaluations);
+  return generator;
+}
+
+}  // namespace detddp::detail

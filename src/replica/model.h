@@ -1,0 +1,70 @@
+#pragma once
+
+#include <detddp/ddp_base.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "job/job_state.h"
+#include "replica/copy.h"
+#include "replica/copy_source.h"
+#include "replica/master.h"
+
+namespace detddp::detail {
+
+class Accumulation;
+
+/// Where a model's replicas are in their random streams.
+struct ModelPosition {
+  /// Training calls that have succeeded.
+  std::uint64_t steps = 0;
+  /// Other calls that have succeeded since the last of those.
+  std::uint64_t evaluations = 0;
+
+  void advance(bool training) {
+    steps += training ? 1 : 0;
+    evaluations = training ? 0 : evaluations + 1;
+  }
+};
+
+/// A wrapped module: its master, its copies, and what lasts from one call to the next.
+class Model : public std::enable_shared_from_this<Model> {
+ public:
+  /// Either of `module` and `factory` may be null. Every process calls it.
+  static std::shared_ptr<Model> wrap(const std::shared_ptr<JobState>& job, ModulePtr module,
+                                     const Factory& factory, const DetDDPOptions& options);
+  /// Throws `Error` if the job has no model of this name.
+  static std::shared_ptr<Model> named(const JobState& job, const std::string& name);
+
+  Model(std::shared_ptr<JobState> job, const ModulePtr& module, const DetDDPOptions& options);
+
+  JobState& job() const { return *job_; }
+  const std::string& name() const { return member_->name; }
+  const Master& master() const { return master_; }
+
+  /// Whether the replicas must take turns with the master itself.
+  bool lacks_copies() const { return copies_.front()->is_master(); }
+  Copy& copy(std::size_t slot) const { return *copies_[lacks_copies() ? 0 : slot]; }
+
+  /// The start of a replica's stream for the next call.
+  Generator generator(std::int64_t rank, bool training) const;
+
+  ModelPosition position;
+  Metrics metrics;
+  /// Set while `accumulate` runs.
+  Accumulation* accumulation = nullptr;
+
+ private:
+  void take_weights_of_process_0();
+  void make_copies(const Factory& factory, const Generator& stream);
+
+  std::shared_ptr<JobState> job_;
+  Master master_;
+  std::shared_ptr<Member> member_;
+  std::vector<std::unique_ptr<Copy>> copies_;
+};
+
+}  // namespace detddp::detail

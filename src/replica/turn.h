@@ -1,0 +1,73 @@
+#pragma once
+
+#include <detddp/random_scope.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "reduce/tally.h"
+#include "replica/lease.h"
+#include "replica/meeting.h"
+#include "replica/model_sums.h"
+
+namespace detddp::detail {
+
+class Pass;
+
+/// One replica's share of a pass, on its slot's thread: its random stream and its models' copies.
+class Turn {
+ public:
+  Turn(Pass& pass, std::size_t slot, std::int64_t rank);
+  ~Turn();
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+  /// The turn that this thread is taking, or null.
+  static Turn* current();
+
+  std::int64_t rank() const { return rank_; }
+  JobState& job() const;
+  Generator& generator() const { return stream_.generator(); }
+  /// Null unless replicas wait for each other in this pass.
+  Meeting* meeting() const;
+
+  /// The first use of a model makes it part of the pass.
+  Copy& copy_of(Model& model);
+  /// The name of a parameter or buffer of this turn's copies, or an empty string.
+  std::string name_of(const at::Tensor& tensor) const;
+
+  /// Adds a dense value to one of the pass's named totals.
+  void record(const std::string& key, const at::Tensor& value);
+
+  /// Runs backward into the copies' leaves and `inputs`, at most once in a turn. Throws `Error` if
+  /// the graph reaches another trainable leaf that outlives it, whose gradient would be lost.
+  void backward(Tensors roots, const Tensors& seeds, const Tensors& inputs, bool keep_graph);
+
+  /// Hands gradients, buffers and records to the pass.
+  void finish();
+
+ private:
+  struct Use {
+    Use(Model& model, std::size_t slot, bool eval_mode) : lease(model, slot, eval_mode) {}
+
+    Lease lease;
+    ModelSums* sums = nullptr;
+  };
+
+  void hand_over_gradient(const Use& use, std::size_t parameter);
+  [[noreturn]] void refuse_leaf(const at::Tensor& leaf) const;
+
+  Pass* pass_;
+  std::size_t slot_;
+  std::int64_t rank_;
+  RandomScope stream_;
+  std::unique_lock<std::mutex> shared_module_lock_;
+  std::list<Use> uses_;
+  std::map<std::string, at::Tensor> records_;
+};
+
+}  // namespace detddp::detail
