@@ -1,0 +1,42 @@
+#pragma once
+
+#include <detddp/detddp.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace examples {
+
+/// The command line of a trainer. The members' values are the defaults.
+struct TrainerFlags {
+  std::uint64_t seed = 42;
+  std::int64_t replicas = 8;
+  std::int64_t batch = 128;
+  std::optional<std::string> data;
+  std::string model;
+  detddp::BatchNormPolicy batchnorm = detddp::BatchNormPolicy::Average;
+
+  std::int64_t epochs = 1;
+  std::optional<std::int64_t> steps;
+
+  std::optional<std::int64_t> threads;
+  std::optional<std::int64_t> workers;
+  std::optional<std::int64_t> bucket_kb;
+
+  detddp::JobOptions job_options() const;
+};
+
+/// What a trainer's --help says of it.
+struct TrainerInfo {
+  std::string description;
+  std::string data;
+  /// The first is the default.
+  std::vector<std::string> models;
+};
+
+/// Parses the command line and calls `train`. Reports any error, and returns the exit status.
+int run_trainer(int argc, char** argv, const TrainerInfo& info, void (*train)(const TrainerFlags&));
+
+}  // namespace examples

@@ -1,0 +1,119 @@
+#include "train_images/image_data.h"
+
+#include <ATen/ATen.h>
+#include <detddp/random_scope.h>
+
+#include <algorithm>
+#include <format>
+#include <stdexcept>
+#include <vector>
+
+#include "train_images/idx_file.h"
+
+namespace examples {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t kSmallestSide = 4;
+
+// "Train-Images.idx3-ubyte.gz" and "train-images-idx3-ubyte" both give the latter.
+std::string plain_name(const fs::path& path) {
+  std::string name = path.filename().string();
+  std::ranges::transform(name, name.begin(), [](unsigned char c) {
+    return c == '.' || c == '_' ? '-' : static_cast<char>(std::tolower(c));
+  });
+  return name.ends_with("-gz") ? name.substr(0, name.size() - 3) : name;
+}
+
+// Also looks in `raw`, as torchvision has it, and in a folder named like the file, as some
+// archives unpack. Of a file and its gzipped twin, it takes the first.
+fs::path find_file(const fs::path& folder, const std::string& name) {
+  for (const fs::path& place : {folder, folder / "raw", folder / name}) {
+    if (!fs::is_directory(place)) {
+      continue;
+    }
+    std::vector<fs::path> found;
+    for (const fs::directory_entry& entry : fs::directory_iterator(place)) {
+      if (plain_name(entry.path()) == name && entry.is_regular_file()) {
+        found.push_back(entry.path());
+      }
+    }
+    if (!found.empty()) {
+      return std::ranges::min(found);
+    }
+  }
+  throw std::runtime_error(
+      std::format("{} has no file {}, gzipped or not; --data must name a "
+                  "folder with MNIST's four files",
+                  folder.string(), name));
+}
+
+LabelledImages read_split(const fs::path& folder, const std::string& split) {
+  const fs::path images = find_file(folder, split + "-images-idx3-ubyte");
+  const fs::path labels = find_file(folder, split + "-labels-idx1-ubyte");
+  LabelledImages data{read_idx(images, 3), read_idx(labels, 1).to(at::kLong)};
+  if (data.images.size(0) != data.labels.size(0)) {
+    throw std::runtime_error(
+        std::format("{} has {} images, but {} has {} labels; take both from one data set",
+                    images.string(), data.images.size(0), labels.string(), data.labels.size(0)));
+  }
+  if (std::min(data.images.size(1), data.images.size(2)) < kSmallestSide) {
+    throw std::runtime_error(std::format("{} has images of {}x{}; the models need at least 4x4",
+                                         images.string(), data.images.size(1),
+                                         data.images.size(2)));
+  }
+  return data;
+}
+
+}  // namespace
+
+ImageData read_image_data(const fs::path& folder) {
+  if (!fs::is_directory(folder)) {
+    throw std::runtime_error(
+        std::format("\"{}\" is not a folder; --data must name one with MNIST's "
+                    "four files, or be \"generated\"",
+                    folder.string()));
+  }
+  ImageData data{folder.string(), read_split(folder, "train"), read_split(folder, "t10k")};
+  const at::Tensor& train = data.train.images;
+  const at::Tensor& test = data.test.images;
+  if (train.sizes().slice(1) != test.sizes().slice(1)) {
+    throw std::runtime_error(
+        std::format("in {}, training images are {}x{} but test images {}x{}; take all four files "
+                    "from one data set",
+                    folder.string(), train.size(1), train.size(2), test.size(1), test.size(2)));
+  }
+  data.classes =
+      at::maximum(data.train.labels.max(), data.test.labels.max()).item<std::int64_t>() + 1;
+  return data;
+}
+
+ImageData generate_image_data() {
+  constexpr std::int64_t kClasses = 10;
+  const detddp::RandomScope scope(detddp::StreamKey{.thread = detddp::lane("generated images")});
+  const at::Tensor patterns =
+      at::randint(40, {kClasses, 7, 7}, at::kByte).repeat_interleave(4, 1).repeat_interleave(4, 2);
+  const auto split = [&](std::int64_t size) {
+    const at::Tensor labels = at::randint(kClasses, {size}, at::kLong);
+    return LabelledImages{
+        patterns.index_select(0, labels) + at::randint(216, {size, 28, 28}, at::kByte), labels};
+  };
+  return {"a generated set", split(10000), split(2000), kClasses};
+}
+
+ImageData load_image_data(const std::optional<std::string>& wanted) {
+  if (wanted) {
+    return *wanted == "generated" ? generate_image_data() : read_image_data(*wanted);
+  }
+  for (const char* folder : {"/usr/share/datasets/fashion-mnist", EXAMPLES_FASHION_MNIST}) {
+    if (fs::is_directory(folder)) {
+      return read_image_data(folder);
+    }
+  }
+  ImageData data = generate_image_data();
+  data.source += ", since Fashion-MNIST is not installed (./dev demo fetches it)";
+  return data;
+}
+
+}  // namespace examples
