@@ -36,7 +36,7 @@ DetSampler::DetSampler(const Job& job, std::size_t size, std::int64_t global_bat
   const detail::Sampling sampling{job.seed(),     static_cast<std::int64_t>(size),
                                   global_batch,   options,
                                   job.replicas(), job.local_ranks()};
-  state->communicator().compare(state->call("DetSampler"), sampling.fields(),
+  state->communicator().compare({"DetSampler"}, sampling.fields(),
                                 "give every process the same data set and options");
   detail::check_range("DetSampler: the data set's size", sampling.size, 1, kMaxSize);
   detail::check_range("DetSampler: the global batch", global_batch, 1, kMaxBatch);

@@ -12,6 +12,7 @@
 #include "support/variables.h"
 #include "transport/gloo_transport.h"
 #include "transport/launch.h"
+#include "transport/sigpipe_block.h"
 #include "transport/store.h"
 
 namespace detddp::detail {
@@ -33,6 +34,7 @@ const char* name_of(BatchNormPolicy policy) {
 }
 
 std::unique_ptr<Transport> connect(const JobOptions& options) {
+  const SigpipeBlock block;
   if (const auto& given = options.rendezvous()) {
     return given->processes > 1 ? connect_gloo(*given, false, options.timeout()) : nullptr;
   }

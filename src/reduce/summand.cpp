@@ -33,7 +33,7 @@ at::ScalarType sum_type(at::ScalarType type) {
 
 bool is_writable(const at::Tensor& tensor) {
   return tensor.use_count() == 1 && tensor.storage().use_count() == 1 &&
-         tensor.storage().resizable() && tensor.storage_offset() == 0 &&
+         tensor.storage().resizable() && tensor.storage().nbytes() == tensor.nbytes() &&
          reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr()) % kAlignment == 0;
 }
 

@@ -41,7 +41,7 @@ class Summand {
   std::int64_t count_;
 };
 
-/// Whether nothing else can see the tensor's memory, and that starts where the allocator put it.
+/// Whether nothing else can see the tensor's memory, and it fills its own allocation.
 /// Which tensor a sum lands in depends on the layout, and alignment can change later bits.
 bool is_writable(const at::Tensor& tensor);
 

@@ -44,7 +44,8 @@ void Model::take_weights_of_process_0() {
   if (communicator.alone()) {
     return;
   }
-  communicator.compare(job_->call(concat("DetDDP of model \"", name(), "\"")), master_.fields(),
+  // Without the main stream's position, which another model would move, and be blamed for.
+  communicator.compare({concat("DetDDP of model \"", name(), "\"")}, master_.fields(),
                        "build the same model in every process");
   for (const Distinct* list : {&master_.parameters(), &master_.buffers()}) {
     for (const NamedTensor& named : list->tensors) {

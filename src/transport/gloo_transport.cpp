@@ -5,6 +5,7 @@
 #include "transport/gloo_transport.h"
 
 #include <ATen/ops/from_blob.h>
+#include <sched.h>
 
 #include <array>
 #include <optional>
@@ -12,6 +13,7 @@
 
 #include "support/error.h"
 #include "transport/gloo_backend.h"
+#include "transport/sigpipe_block.h"
 
 namespace detddp::detail {
 namespace {
@@ -32,6 +34,28 @@ bool completes(const Work& work, milliseconds timeout) noexcept {
     return false;
   }
 }
+
+// Threads started meanwhile do not preempt others when they wake. Gloo's I/O thread otherwise
+// often preempts the thread that holds its socket's lock, and then spins for a whole time slice.
+class PoliteThreads {
+ public:
+  PoliteThreads() : changed_(sched_getscheduler(0) == SCHED_OTHER && set_policy(SCHED_BATCH)) {}
+  ~PoliteThreads() {
+    if (changed_) {
+      set_policy(SCHED_OTHER);
+    }
+  }
+  PoliteThreads(const PoliteThreads&) = delete;
+  PoliteThreads& operator=(const PoliteThreads&) = delete;
+
+ private:
+  static bool set_policy(int policy) {
+    const sched_param priority{};
+    return sched_setscheduler(0, policy, &priority) == 0;
+  }
+
+  bool changed_;
+};
 
 class GlooTransport final : public Transport {
  public:
@@ -57,6 +81,7 @@ class GlooTransport final : public Transport {
     if (closed_) {
       fail("the job's connections are closed: ", *closed_);
     }
+    const SigpipeBlock block;
     std::vector<std::pair<std::int64_t, Work>> transfers;
     for (const Receive& receive : receives) {
       transfers.emplace_back(receive.peer, post(receive, kDataTag));
@@ -82,6 +107,7 @@ class GlooTransport final : public Transport {
       return;
     }
     closed_ = reason;
+    const SigpipeBlock block;
     reason.copy(own_last_words_.data(), own_last_words_.size() - 1);
     std::vector<Work> sent;
     for (std::int64_t peer = 0; peer < processes(); ++peer) {
@@ -148,6 +174,7 @@ class GlooTransport final : public Transport {
 
 std::unique_ptr<Transport> connect_gloo(const Rendezvous& rendezvous, bool on_one_host,
                                         milliseconds timeout) {
+  const PoliteThreads polite;
   return std::make_unique<GlooTransport>(rendezvous, on_one_host, timeout);
 }
 
