@@ -1,0 +1,140 @@
+#include <set>
+
+#include "processes/by_hand.h"
+#include "support/checks.h"
+
+namespace detddp::test {
+namespace {
+
+constexpr std::array kPolicies = {"average", "broadcast", "sync"};
+
+std::string alone(const Arguments& arguments) {
+  const Outcome outcome = run(worker(arguments));
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  return outcome.out;
+}
+
+testing::AssertionResult all_print(const Outcome& outcome, int processes, const std::string& line) {
+  std::string expected;
+  for (int process = 0; process < processes; ++process) {
+    expected += line;
+  }
+  if (outcome.status == 0 && outcome.out == expected) {
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure()
+         << "expected " << line << "but got " << outcome.out << outcome.err;
+}
+
+TEST(Processes, SevenReplicasGiveOneDigestOnAnyProcessesAndThreads) {
+  std::set<std::string> digests;
+  for (const char* policy : kPolicies) {
+    const std::string expected = alone({"train", policy});
+    digests.insert(expected);
+    for (const int processes : {1, 2, 3, 7}) {
+      for (const char* threads : {"1", "2"}) {
+        const Variables layout = {{"DETDDP_THREADS", threads},
+                                  {"DETDDP_BUCKET_KB", threads},
+                                  {"OMP_NUM_THREADS", threads}};
+        EXPECT_TRUE(all_print(run(launched(processes, worker({"train", policy})), layout),
+                              processes, expected))
+            << policy << " on " << processes << " x " << threads;
+      }
+    }
+  }
+  EXPECT_EQ(digests.size(), kPolicies.size());
+}
+
+TEST(Processes, CollectivesAndTheDropInFormMatchTheirReferences) {
+  for (const int processes : {2, 3}) {
+    EXPECT_TRUE(all_print(run(launched(processes, worker({"collectives"}))), processes, "right\n"));
+    EXPECT_TRUE(all_print(run(launched(processes, worker({"drop-in"}))), processes, "right\n"));
+  }
+}
+
+TEST(Processes, SparseGradientsSecondModelsAndCaughtFailuresKeepTheBits) {
+  const std::string expected = alone({"irregular"});
+  for (const int processes : {2, 4}) {
+    EXPECT_TRUE(all_print(run(launched(processes, worker({"irregular"}))), processes, expected));
+  }
+}
+
+TEST(Launchers, TorchSlurmAndOpenMpiVariablesAllWork) {
+  const std::string expected = alone({"train", "average"});
+  for (const auto& [rank, size] : {std::pair{"RANK", "WORLD_SIZE"},
+                                   {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+                                   {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"}}) {
+    const auto rename = [&](int process, Variables& variables) {
+      variables.erase("RANK");
+      variables.erase("WORLD_SIZE");
+      variables.insert({{rank, std::to_string(process)}, {size, "2"}});
+      variables["MASTER_ADDR"] = "localhost";
+    };
+    for (const Outcome& outcome : run_by_hand(2, {"train", "average"}, rename)) {
+      EXPECT_TRUE(all_print(outcome, 1, expected)) << rank;
+    }
+    // Two processes that had not met would print the same, but could not notice this.
+    const auto differ = [&](int process, Variables& variables) {
+      rename(process, variables);
+      variables["DETDDP_BUCKET_KB"] = std::to_string(process + 1);
+    };
+    EXPECT_TRUE(mentions(run_by_hand(2, {"train", "average"}, differ)[0].err, {"bucket bytes"}))
+        << rank;
+  }
+  EXPECT_TRUE(
+      all_print(run(worker({"train", "average"}), {{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "4"}}),
+                1, expected));
+}
+
+TEST(Launchers, AStoreOfTheUsersOwnWorks) {
+  const ScratchFolder folder;
+  const Arguments command = worker({"own-store", folder.path() / "store"});
+  Process first(command, {{"ME", "0"}, {"GLOO_SOCKET_IFNAME", "lo"}});
+  Process second(command, {{"ME", "1"}, {"GLOO_SOCKET_IFNAME", "lo"}});
+  const std::string expected = alone({"train", "average"});
+  EXPECT_TRUE(all_print(first.finish(), 1, expected));
+  EXPECT_TRUE(all_print(second.finish(), 1, expected));
+}
+
+// torchrun listens on every interface, so it runs where there is only loopback.
+struct SlowTorchrun : testing::Test {
+  void SetUp() override {
+    if (run(isolated({"torchrun", "--help"})).status != 0) {
+      GTEST_SKIP() << "needs torchrun, ip, and unprivileged network namespaces";
+    }
+  }
+
+  static Arguments isolated(const Arguments& command) {
+    return Arguments{"unshare", "--map-root-user",
+                     "--net",   "sh",
+                     "-c",      "ip link set lo up && exec \"$@\"",
+                     "sh"} +
+           command;
+  }
+
+  static Outcome torchrun(int processes, const Arguments& arguments,
+                          const Variables& variables = {}) {
+    return run(isolated({"torchrun", "--no-python", "--master-addr=127.0.0.1", "--max-restarts=2",
+                         "--nproc-per-node=" + std::to_string(processes)}) +
+                   worker(arguments),
+               variables);
+  }
+};
+
+TEST_F(SlowTorchrun, GivesTheOneProcessDigestAlsoAfterARestart) {
+  for (const char* policy : kPolicies) {
+    const std::string expected = alone({"train", policy});
+    for (const int processes : {1, 2, 3, 7}) {
+      for (const char* threads : {"1", "2"}) {
+        EXPECT_TRUE(all_print(torchrun(processes, {"train", policy}, {{"DETDDP_THREADS", threads}}),
+                              processes, expected));
+      }
+    }
+  }
+  const Outcome restarted = torchrun(3, {"restart", "sync"});
+  EXPECT_TRUE(all_print(restarted, 3, alone({"train", "sync"})));
+  EXPECT_TRUE(mentions(restarted.err, {"exitcode"}));
+}
+
+}  // namespace
+}  // namespace detddp::test

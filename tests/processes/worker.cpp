@@ -1,0 +1,192 @@
+// A user's program, for tests that need real processes: `test_worker SCENARIO [ARGUMENT]`.
+// Every process prints its result. FAULTY_PROCESS names the one that misbehaves.
+
+#include <torch/csrc/distributed/c10d/FileStore.hpp>
+
+#include <csignal>
+#include <iostream>
+
+#include "support/checks.h"
+#include "support/error.h"
+#include "support/models.h"
+#include "support/serial_tree.h"
+#include "support/variables.h"
+
+namespace detddp::test {
+namespace {
+
+constexpr std::int64_t kReplicas = 7;
+
+void require(bool holds, const char* what) {
+  if (!holds) {
+    detail::fail("wrong: ", what);
+  }
+}
+
+std::string train(const std::string& policy) {
+  const std::map<std::string, BatchNormPolicy> policies = {
+      {"average", BatchNormPolicy::Average},
+      {"broadcast", BatchNormPolicy::Broadcast},
+      {"sync", BatchNormPolicy::Sync}};
+  return train_noisy_net(Job(JobOptions(1, kReplicas).batchnorm(policies.at(policy))), 1);
+}
+
+std::string train_with_own_store(const std::string& file) {
+  const Rendezvous rendezvous{c10::make_intrusive<c10d::FileStore>(file, -1),
+                              detail::integer_variable("ME", 0, 1).value_or(0), 2};
+  return train_noisy_net(Job(JobOptions(1, kReplicas).rendezvous(rendezvous)), 1);
+}
+
+// The first incarnation loses its last process, once all have met.
+std::string train_after_a_restart(const std::string& policy) {
+  if (detail::variable("TORCHELASTIC_RESTART_COUNT") == "0") {
+    const Job job(JobOptions(1, kReplicas));
+    if (job.process() + 1 == job.processes()) {
+      std::raise(SIGKILL);
+    }
+    barrier(job);
+  }
+  return train(policy);
+}
+
+std::string collectives(const std::string& /*argument*/) {
+  const Job job(JobOptions(1, kReplicas).bucket_bytes(4096));
+  std::vector<at::Tensor> all =
+      (torch::randn({kReplicas, 5000}) * torch::randn({kReplicas, 5000}).exp()).unbind();
+  all[4] = at::Tensor();
+  std::vector<at::Tensor> ragged(kReplicas);
+  for (std::int64_t rank = 1; rank < kReplicas; ++rank) {
+    ragged[rank] = torch::randint(9, {rank - 1, 2}, rank % 2 == 0 ? torch::kLong : torch::kHalf);
+  }
+  const auto own = [&](at::TensorList values) {
+    return values.slice(job.local_ranks().begin, job.local_ranks().size());
+  };
+
+  require(same_bits(sum(job, own(all)), serial_tree(all)), "sum");
+  require(same_bits(mean(job, own(all)), serial_tree(all) * (1.0 / 6)), "mean");
+  require(digest(all_gather(job, own(ragged))) == digest(ragged), "all_gather");
+  for (std::int64_t rank = 0; rank < kReplicas; ++rank) {
+    require(
+        same_bits(broadcast(job, job.local_ranks().contains(rank) ? all[rank] : at::Tensor(), rank),
+                  all[rank]),
+        "broadcast");
+  }
+  require(refused([&] { sum(job, job.process() == 0 ? at::TensorList() : own(all)); },
+                  {"process 0 passed 0 tensors"}),
+          "bad arguments");
+  barrier(job);
+  return "right";
+}
+
+// Weights from outside the job, sparse gradients, a second model that one rank uses, counts,
+// accumulation, and a failure that every process catches.
+std::string irregular(const std::string& /*argument*/) {
+  torch::manual_seed(detail::integer_variable("RANK", 0, kReplicas).value_or(0));
+  const nn::Sequential model(nn::Embedding(nn::EmbeddingOptions(30, kFeatures).sparse(true)),
+                             nn::Linear(kFeatures, kClasses));
+  const Job job(JobOptions(1, kReplicas).bucket_bytes(1024));
+  DetDDP ddp(job, model);
+  const DetDDP extra(job, noisy_net);
+  const auto batch_of = [&](std::int64_t size) {
+    const at::Tensor tokens = torch::randint(30, {size}, torch::kLong);
+    return scatter(job, tokens, tokens % kClasses);
+  };
+  const auto loss_of = [&](auto& replica, const Example& shard) {
+    at::Tensor loss = kClassify(replica, shard);
+    if (replica.rank() == 5) {
+      loss = loss + replica.local(extra)->forward(torch::randn({4, kFeatures})).mean();
+    }
+    return Loss::mean(loss, replica.rank());
+  };
+  require(refused(
+              [&] {
+                ddp.forward_backward(batch_of(9), [&](auto& replica, const Example& shard) {
+                  TORCH_CHECK(replica.rank() != 4 && replica.rank() != 6, "no luck");
+                  return loss_of(replica, shard);
+                });
+              },
+              {"replica 4 failed", "no luck"}),
+          "the failure");
+  std::vector<at::Tensor> results{ddp.accumulate([&] {
+    ddp.forward_backward(batch_of(40), loss_of);
+    ddp.forward_backward(batch_of(2), loss_of);
+  })};
+  for (const auto& parameters : {ddp.parameters(), extra.parameters()}) {
+    std::ranges::transform(parameters, std::back_inserter(results),
+                           [](const at::Tensor& p) { return p.grad(); });
+  }
+  return digest(results) + digest(*extra.module());
+}
+
+// The stock loader and a plain backward through two wrapped models, against the whole batch.
+std::string drop_in(const std::string& /*argument*/) {
+  const Job job(JobOptions(1, kReplicas).batchnorm(BatchNormPolicy::Sync));
+  const auto front_net = [] { return nn::Sequential(nn::BatchNorm1d(kFeatures), nn::Tanh()); };
+  DetDDP front(job, front_net);
+  DetDDP back(job, plain_net);
+  nn::Sequential front_reference = front_net();
+  nn::Sequential back_reference = plain_net();
+  copy_state(*back.module(), *back_reference);
+  const at::Tensor data = random_examples(17).data;
+  const auto loader = torch::data::make_data_loader(
+      torch::data::datasets::TensorDataset(data).map(
+          torch::data::transforms::Stack<torch::data::TensorExample>()),
+      DetSampler(job, 17, 17), 17);
+  back.forward(front.forward(loader->begin()->data)).square().mean().backward();
+  back_reference->forward(front_reference->forward(data)).square().mean().backward();
+  require(same_gradients(*front.module(), *front_reference, 1e-5), "the front's gradients");
+  require(same_gradients(*back.module(), *back_reference, 1e-5), "the back's gradients");
+  return "right";
+}
+
+std::string fault(const std::string& kind) {
+  const bool faulty = detail::variable("RANK") == detail::variable("FAULTY_PROCESS");
+  const auto is = [&](const char* name) { return faulty && kind == name; };
+  const Job job(
+      JobOptions(is("seed") ? 2 : 1, is("replicas") ? 5 : kReplicas)
+          .batchnorm(kind.ends_with("sync") ? BatchNormPolicy::Sync : BatchNormPolicy::Average));
+  const DetSampler sampler(job, is("size") ? 99 : 100, 10);
+  DetDDP ddp(job, is("model") ? plain_net : noisy_net);
+  ddp.parameters().front().set_requires_grad(!is("freeze"));
+  for (int step = 0; step < 4; ++step) {
+    const auto strikes = [&](const char* name) { return step == 2 && is(name); };
+    if (strikes("leave")) {
+      break;
+    }
+    TORCH_CHECK(!strikes("throw"), "no luck");
+    if (strikes("barrier")) {
+      barrier(job);
+    }
+    if (strikes("draw")) {
+      torch::rand({1});
+    }
+    const auto [data, target] = random_examples(20);
+    ddp.forward_backward(scatter(job, data, target), [&](auto& replica, const Example& shard) {
+      if (strikes("die") || strikes("die-sync") || strikes("stall")) {
+        std::raise(strikes("stall") ? SIGSTOP : SIGKILL);
+      }
+      return strikes("skip-sync") ? replica->parameters().front().sum() : kClassify(replica, shard);
+    });
+  }
+  return "finished";
+}
+
+}  // namespace
+}  // namespace detddp::test
+
+int main(int argc, char** argv) try {
+  namespace test = detddp::test;
+  const std::map<std::string, std::string (*)(const std::string&)> scenarios = {
+      {"train", test::train},
+      {"own-store", test::train_with_own_store},
+      {"restart", test::train_after_a_restart},
+      {"collectives", test::collectives},
+      {"irregular", test::irregular},
+      {"drop-in", test::drop_in},
+      {"fault", test::fault}};
+  const std::vector<std::string> arguments(argv, argv + argc);
+  std::cout << scenarios.at(arguments.at(1))(arguments.back()) + "\n";
+} catch (...) {
+  std::cerr << detddp::detail::describe(std::current_exception()) + "\n";
+  return 1;
+}

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <stdexcept>
+#include <vector>
+
+#include "transport/transport.h"
+
+namespace detddp::test {
+
+/// The messages in flight between threads that stand in for processes.
+struct Mailboxes {
+  std::mutex mutex;
+  std::condition_variable posted;
+  std::map<std::pair<std::int64_t, std::int64_t>, std::deque<std::vector<std::byte>>> queues;
+};
+
+/// Throws on a transfer that has no partner or the wrong length, where Gloo would hang or abort.
+class MemoryTransport final : public detail::Transport {
+ public:
+  MemoryTransport(Mailboxes& mailboxes, std::int64_t process, std::int64_t processes)
+      : mailboxes_(&mailboxes), process_(process), processes_(processes) {}
+
+  std::int64_t process() const override { return process_; }
+  std::int64_t processes() const override { return processes_; }
+
+  void exchange(std::span<const detail::Send> sends,
+                std::span<const detail::Receive> receives) override {
+    std::unique_lock lock(mailboxes_->mutex);
+    for (const detail::Send& send : sends) {
+      mailboxes_->queues[{process_, send.peer}].emplace_back(send.bytes.begin(), send.bytes.end());
+    }
+    mailboxes_->posted.notify_all();
+    for (const detail::Receive& receive : receives) {
+      auto& queue = mailboxes_->queues[{receive.peer, process_}];
+      if (!mailboxes_->posted.wait_for(lock, std::chrono::seconds(30),
+                                       [&] { return !queue.empty(); }) ||
+          queue.front().size() != receive.bytes.size()) {
+        throw std::logic_error("a receive has no send of its length");
+      }
+      std::ranges::copy(queue.front(), receive.bytes.begin());
+      queue.pop_front();
+    }
+  }
+
+  void close(const std::string& /*reason*/) noexcept override {}
+
+ private:
+  Mailboxes* mailboxes_;
+  std::int64_t process_;
+  std::int64_t processes_;
+};
+
+}  // namespace detddp::test

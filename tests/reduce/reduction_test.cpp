@@ -1,0 +1,159 @@
+#include "reduce/reduction.h"
+
+#include <future>
+#include <set>
+
+#include "reduce/memory_transport.h"
+#include "support/checks.h"
+#include "support/serial_tree.h"
+
+namespace detddp::test {
+namespace {
+
+using Tensors = std::vector<at::Tensor>;
+
+template <typename T>
+T pick(std::initializer_list<T> choices) {
+  return choices.begin()[current_generator().integer(0, std::ssize(choices))];
+}
+
+std::vector<Range> random_split(Range whole, std::int64_t most) {
+  std::set<std::int64_t> ends{whole.end};
+  for (std::int64_t cut = current_generator().integer(0, most); cut > 0; --cut) {
+    ends.insert(current_generator().integer(whole.begin, whole.end) + 1);
+  }
+  std::vector<Range> ranges;
+  ranges.reserve(ends.size());
+  for (const std::int64_t end : ends) {
+    ranges.push_back({ranges.empty() ? whole.begin : ranges.back().end, end});
+  }
+  return ranges;
+}
+
+// One summand's values, by rank, of mixed magnitudes and strides and with some missing.
+Tensors random_values(std::int64_t replicas) {
+  const auto type = pick({torch::kFloat, torch::kFloat, torch::kDouble, torch::kHalf,
+                          torch::kBFloat16, torch::kLong, torch::kComplexFloat});
+  const auto rows = pick<std::int64_t>({0, 1, 3, 50, 700});
+  const double missing = pick({0.0, 0.0, 0.5, 1.0});
+  Tensors values(replicas);
+  for (at::Tensor& value : values) {
+    if (current_generator().uniform() >= missing) {
+      value = (torch::randn({rows, 3}) * torch::rand({rows, 3}).mul(12).sub(6).exp()).to(type);
+      value = pick({false, false, true}) ? value.t().contiguous().t() : value;
+    }
+  }
+  return values;
+}
+
+struct Scenario {
+  detail::Topology topology;
+  std::vector<Tensors> values;
+  std::int64_t bucket_bytes;
+};
+
+struct Result {
+  Tensors sums;
+  std::uint64_t bytes_sent;
+};
+
+Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t process,
+                   const std::vector<Range>& slots) {
+  detail::Communicator communicator(
+      std::make_unique<MemoryTransport>(mailboxes, process, scenario.topology.processes()));
+  detail::Exchange exchange(communicator, scenario.topology);
+  std::vector<detail::Summand> summands;
+  for (const Tensors& values : scenario.values) {
+    const auto present = std::ranges::find_if(values, &at::Tensor::defined);
+    summands.push_back(present != values.end() ? detail::Summand::like(*present)
+                                               : detail::Summand(500, torch::kFloat));
+  }
+  const detail::BucketPlan plan(summands, scenario.bucket_bytes);
+  detail::Reduction reduction(plan, exchange, slots);
+
+  const auto run_slot = [&](std::size_t slot) {
+    for (std::size_t summand = 0; summand < summands.size(); ++summand) {
+      for (std::int64_t rank = slots[slot].begin; rank < slots[slot].end; ++rank) {
+        // Some are the reduction's to overwrite, and some are not.
+        if (const at::Tensor& value = scenario.values[summand][rank]; value.defined()) {
+          reduction.add(slot, summand, rank, rank % 3 == 0 ? value : value.clone());
+        }
+      }
+      reduction.close(slot, summand);
+    }
+    reduction.sum_locally();
+  };
+  std::vector<std::future<void>> threads(slots.size());
+  for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+    threads[slot] = std::async(std::launch::async, run_slot, slot);
+  }
+  reduction.sum_across_processes();
+  std::ranges::for_each(threads, &std::future<void>::get);
+
+  Result result{{}, communicator.bytes_sent()};
+  for (std::size_t summand = 0; summand < summands.size(); ++summand) {
+    result.sums.push_back(reduction.take(summand));
+  }
+  return result;
+}
+
+std::vector<Result> run_all(const Scenario& scenario) {
+  Mailboxes mailboxes;
+  std::vector<std::future<Result>> processes(scenario.topology.processes());
+  for (std::int64_t process = 0; process < std::ssize(processes); ++process) {
+    processes[process] =
+        std::async(std::launch::async, run_process, std::cref(scenario), std::ref(mailboxes),
+                   process, random_split(scenario.topology.ranks(process), 4));
+  }
+  std::vector<Result> results;
+  std::ranges::transform(processes, std::back_inserter(results), &std::future<Result>::get);
+  for (const auto& queue : mailboxes.queues) {
+    EXPECT_TRUE(queue.second.empty()) << "a send was never received";
+  }
+  return results;
+}
+
+TEST(Reduction, EqualsTheSerialTreeForAnySplitDtypeSizeAndBucket) {
+  for (std::uint64_t trial = 0; trial < 330; ++trial) {
+    SCOPED_TRACE(trial);
+    const RandomScope scope(StreamKey{trial});
+    const auto replicas = static_cast<std::int64_t>(1 + (trial % 33));
+    Scenario scenario{detail::Topology(random_split({0, replicas}, 9)),
+                      {},
+                      pick<std::int64_t>({1024, 5000, 1 << 20, INT64_MAX})};
+    Tensors expected;
+    for (std::int64_t count = current_generator().integer(1, 7); count > 0; --count) {
+      scenario.values.push_back(random_values(replicas));
+      const at::Tensor sum = serial_tree(scenario.values.back());
+      expected.push_back(sum.defined() ? sum.clone() : sum);
+    }
+    for (const Result& result : run_all(scenario)) {
+      for (std::size_t summand = 0; summand < expected.size(); ++summand) {
+        ASSERT_TRUE(same_bits(result.sums[summand], expected[summand]));
+        ASSERT_TRUE(same_bits(serial_tree(scenario.values[summand]), expected[summand]))
+            << "an input changed";
+      }
+    }
+  }
+}
+
+TEST(Reduction, SendsWhatTheScheduleSaysWhichIsARingsTrafficWhenAligned) {
+  const RandomScope scope(StreamKey{});
+  constexpr std::int64_t kCount = 12000;
+  for (const std::int64_t replicas : {8, 12}) {
+    const Scenario scenario{detail::Topology::even(replicas, 4),
+                            {torch::randn({replicas, kCount}).unbind()},
+                            INT64_MAX};
+    const std::vector<Result> results = run_all(scenario);
+    for (std::int64_t process = 0; process < 4; ++process) {
+      const std::int64_t numbers =
+          detail::Schedule(scenario.topology, process, kCount).numbers_sent();
+      const std::size_t flags = 3 * scenario.topology.subtrees(process).size();
+      EXPECT_EQ(results[process].bytes_sent, (4 * numbers) + flags);
+      EXPECT_EQ(numbers, (replicas == 8 ? 2 : 3) * kCount * 3 / 4);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace detddp::test
