@@ -1,0 +1,5 @@
+find_package(benchmark REQUIRED)
+
+detddp_add_target(bench_random SOURCES random.cpp LIBRARIES benchmark::benchmark)
+detddp_add_target(bench_reduce SOURCES reduce.cpp LIBRARIES detddp_internals)
+detddp_add_target(bench_traffic SOURCES traffic.cpp LIBRARIES detddp_internals)

@@ -1,0 +1,75 @@
+// detddp's fixed-order sum beside Gloo's own all-reduce. Start it with `detddp run -n N`.
+
+#include <ATen/ATen.h>
+#include <detddp/detddp.h>
+
+#include <algorithm>
+#include <chrono>
+#include <format>
+#include <iostream>
+
+#include "job/job_state.h"
+#include "support/error.h"
+#include "transport/gloo_backend.h"
+#include "transport/sigpipe_block.h"
+#include "transport/store.h"
+
+namespace {
+
+namespace detail = detddp::detail;
+
+constexpr std::int64_t kBytes = 25'000'000;
+constexpr int kRounds = 61;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+void measure() {
+  const detail::SigpipeBlock block;
+  const detail::Launch launch = detail::read_launch();
+  if (launch.processes < 2) {
+    detail::fail("this needs several processes; start it with detddp run -n 2 --");
+  }
+  const detddp::Job job(detddp::JobOptions(1, launch.processes));
+  const auto timeout = job.options().timeout();
+  const auto gloo = detail::make_gloo_backend(
+      {detail::open_store(launch, timeout), launch.process, launch.processes}, launch.on_one_host,
+      timeout);
+
+  const at::Tensor values = at::randn({kBytes / 4});
+  std::vector<at::Tensor> in_place{at::zeros_like(values)};
+  const auto milliseconds_of = [&](const auto& reduce) {
+    detddp::barrier(job);
+    const auto start = std::chrono::steady_clock::now();
+    reduce();
+    detddp::barrier(job);
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+        .count();
+  };
+  std::vector<double> ours;
+  std::vector<double> theirs;
+  for (int round = 0; round < kRounds; ++round) {
+    ours.push_back(milliseconds_of([&] { detddp::sum(job, values); }));
+    theirs.push_back(milliseconds_of([&] { gloo->allreduce(in_place)->wait(); }));
+  }
+
+  const detail::Communicator& communicator = detail::JobState::of(job)->communicator();
+  const std::uint64_t before = communicator.bytes_sent();
+  detddp::sum(job, values);
+  if (job.process() == 0) {
+    std::cout << std::format(
+        "25 MB on {} processes: detddp {:.1f} ms, Gloo {:.1f} ms, ratio {:.2f}; each sent {} "
+        "bytes, a ring {}\n",
+        job.processes(), median(ours), median(theirs), median(ours) / median(theirs),
+        communicator.bytes_sent() - before, 2 * kBytes * (job.processes() - 1) / job.processes());
+  }
+}
+
+}  // namespace
+
+int main() try { measure(); } catch (...) {
+  std::cerr << detddp::detail::describe(std::current_exception()) << '\n';
+  return 2;
+}
