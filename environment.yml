@@ -22,6 +22,7 @@ dependencies:
   - safetensors
   # Linters.
   - clang-tools=22
+  - clang-22
   - shellcheck
   - ruff
   - mypy

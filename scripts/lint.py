@@ -11,7 +11,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE_FOLDERS = ["include", "src", "examples", "tests", "benchmarks", "scripts"]
-WORK = ROOT / "build" / "lint"
 # GCC's precompiled header and output options, each with the number of words that follow it.
 DROPPED_OPTIONS = {"-include": 1, "-o": 1, "-c": 1, "-Winvalid-pch": 0, "-Werror": 0}
 
