@@ -10,6 +10,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(TBB 2021.5 REQUIRED)
 find_package(hwy 1.2 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
 
 # xxHash is used as a header only, and few of its packages describe themselves to CMake.
 find_path(DETDDP_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)

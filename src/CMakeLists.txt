@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS
-  audit/*.cpp data/*.cpp job/*.cpp random/*.cpp reduce/*.cpp replica/*.cpp support/*.cpp
+  audit/*.cpp checkpoint/*.cpp data/*.cpp job/*.cpp random/*.cpp reduce/*.cpp replica/*.cpp support/*.cpp
   transport/*.cpp)
 add_library(detddp ${sources})
 add_library(detddp::detddp ALIAS detddp)
@@ -9,7 +9,8 @@ target_precompile_headers(detddp REUSE_FROM detddp_pch)
 
 target_include_directories(detddp PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
 target_include_directories(detddp SYSTEM PRIVATE ${DETDDP_XXHASH_INCLUDE_DIR})
-target_link_libraries(detddp PUBLIC torch PRIVATE TBB::tbb hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(detddp PUBLIC torch 
+  PRIVATE TBB::tbb hwy::hwy nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 # These leave loops over scalar code to the compiler's vectoriser, and need nothing from LibTorch.
 set_source_files_properties(random/cpu_kernels.cpp reduce/sum_kernel.cpp PROPERTIES
@@ -31,7 +32,7 @@ set_source_files_properties(audit/environment.cpp PROPERTIES
 add_library(detddp_internals INTERFACE)
 target_include_directories(detddp_internals INTERFACE .)
 target_include_directories(detddp_internals SYSTEM INTERFACE ${DETDDP_XXHASH_INCLUDE_DIR})
-target_link_libraries(detddp_internals INTERFACE hwy::hwy)
+target_link_libraries(detddp_internals INTERFACE hwy::hwy nlohmann_json::nlohmann_json)
 
 if(DETDDP_BUILD_TOOL)
   add_subdirectory(cli)

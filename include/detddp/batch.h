@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <detddp/job.h>
+#include <detddp/random_scope.h>
 #include <detddp/range.h>
 #include <torch/data/example.h>
 
@@ -54,22 +55,29 @@ struct Batch {
 
 namespace detail {
 BatchShape batch_shape(const Job& job, std::int64_t size);
-}
+/// The start of the streams for one `make_batch`, but for the rank.
+StreamKey batch_key(const Job& job);
+}  // namespace detail
 
 /// A batch of `size` samples, without a loader. `make_shard(rows)` builds each non-empty shard.
+/// It runs under a random stream of that shard's own, keyed by one draw from the caller's.
 /// It should copy its rows: the alignment of a view can change an operator's bits.
 template <typename MakeShard>
 auto make_batch(const Job& job, std::int64_t size, MakeShard&& make_shard) {
   Batch<std::decay_t<std::invoke_result_t<MakeShard&, Range>>> batch;
   batch.shape = detail::batch_shape(job, size);
   const Range ranks = batch.shape.busy_ranks();
+  StreamKey key = detail::batch_key(job);
   for (std::int64_t rank = ranks.begin; rank < ranks.end; ++rank) {
+    key.rank = static_cast<std::uint64_t>(rank);
+    const RandomScope scope(key);
     batch.shards.push_back(make_shard(batch.shape.rows(rank)));
   }
   return batch;
 }
 
-/// Cuts a global batch into shards along dimension 0. Throws `Error` if the lengths differ.
+/// Cuts a global batch into shards along dimension 0. Throws `Error` if the lengths differ, or
+/// a tensor requires a gradient, which would not reach it.
 Batch<torch::data::Example<>> scatter(const Job& job, const at::Tensor& data,
                                       const at::Tensor& target);
 

@@ -56,15 +56,27 @@ class Epoch {
     Epoch* epoch_;
   };
 
-  Epoch(std::shared_ptr<detail::LoaderCore> core, std::int64_t epoch, std::int64_t first_batch)
+  Epoch(std::shared_ptr<detail::LoaderCore> core, std::int64_t epoch,
+        std::optional<std::int64_t> first_batch)
       : core_(std::move(core)), pass_(core_->start(epoch, first_batch)) {}
-  ~Epoch() { core_->stop(pass_); }
+  ~Epoch() {
+    if (core_) {
+      core_->stop(pass_);
+    }
+  }
+  Epoch(Epoch&&) noexcept = default;
+  Epoch& operator=(Epoch&& other) noexcept {
+    std::swap(core_, other.core_);
+    std::swap(pass_, other.pass_);
+    std::swap(current_, other.current_);
+    return *this;
+  }
 
-  Epoch(const Epoch&) = delete;
-  Epoch& operator=(const Epoch&) = delete;
+  /// Makes this pass leave the loader's position alone, as `DetDDP::evaluate` does.
+  void keep_position() { core_->keep_position(pass_); }
 
   /// The next batch, or nothing after the last. If the data set threw, this throws
-  /// `ReplicaError`, and the following call moves on to the batch after.
+  /// `ReplicaError` in every process, and the following call moves on to the batch after.
   std::optional<Batch<Shard>> next() {
     auto loaded = core_->next(pass_);
     if (!loaded) {
@@ -77,7 +89,9 @@ class Epoch {
     return batch;
   }
 
-  Iterator begin() { return Iterator(*this); }
+  Iterator begin() & { return Iterator(*this); }
+  /// The iterator would outlive the pass. Keep the pass in a variable, or call `next`.
+  Iterator begin() && = delete;
   std::default_sentinel_t end() const { return {}; }
 
  private:
@@ -101,16 +115,21 @@ class DataLoader {
           };
         })) {}
 
-  /// The batches of `epoch`, from `first_batch` on. Skipped batches cost nothing.
-  Epoch<Shard> epoch(std::int64_t epoch, std::int64_t first_batch = 0) {
+  /// The batches of `epoch` from `first_batch` on: by default all, or the rest after a position
+  /// that a checkpoint has just restored. Skipped batches cost nothing.
+  Epoch<Shard> epoch(std::int64_t epoch, std::optional<std::int64_t> first_batch = {}) {
     return {core_, epoch, first_batch};
   }
+
+  /// The place after the last batch handed out. It moves to the next epoch when a pass has ended.
+  DataPosition position() const { return core_->position(); }
 
   /// Batches in each epoch.
   std::int64_t batches() const { return sampler_.batches(); }
   const DetSampler& sampler() const { return sampler_; }
 
  private:
+  friend class Checkpoint;
   DetSampler sampler_;
   std::shared_ptr<detail::LoaderCore> core_;
 };

@@ -4,6 +4,7 @@
 #include <detddp/data_loader.h>
 #include <detddp/ddp_base.h>
 #include <detddp/detail/module_traits.h>
+#include <detddp/detail/shard_tensors.h>
 #include <detddp/detail/tensor_lists.h>
 
 #include <memory>
@@ -59,7 +60,7 @@ class DetDDP : public DetDDPBase {
                   "DetDDP::forward_backward: the callback must return a Tensor or a detddp::Loss");
     return run_training(batch.shape, kBySamples, [&](const ReplicaBase& base) {
       Replica<Module> replica(base, *this);
-      auto loss = loss_of(replica, batch.shard(base.rank()));
+      auto loss = loss_of(replica, shard_of(batch, base));
       if constexpr (kBySamples) {
         return Loss::mean(std::move(loss), batch.shape.rows(base.rank()).size());
       } else {
@@ -79,9 +80,12 @@ class DetDDP : public DetDDPBase {
           "DetDDP::evaluate: the callback returns nothing; it calls replica.record(name, sum)");
       return run_evaluation(batches.shape, [&](const ReplicaBase& base) {
         Replica<Module> replica(base, *this);
-        measure(replica, batches.shard(base.rank()));
+        measure(replica, shard_of(batches, base));
       });
     } else {
+      if constexpr (requires { batches.keep_position(); }) {
+        batches.keep_position();
+      }
       Metrics totals;
       for (auto& batch : batches) {
         totals += evaluate(batch, measure);
@@ -90,7 +94,7 @@ class DetDDP : public DetDDPBase {
     }
   }
 
-  /// The drop-in form: cuts each tensor argument into shards along dimension 0, runs the module's
+  /// The drop-in form: cuts each tensor argument into shards along `batch_dim`, runs the module's
   /// `forward` on each, and joins the results. A plain `backward()` on a loss computed from them
   /// runs the replicas' backward passes and sums them in the fixed order.
   template <typename... Args>
@@ -116,6 +120,13 @@ class DetDDP : public DetDDPBase {
   }
 
  private:
+  template <typename AnyBatch>
+  static auto& shard_of(AnyBatch& batch, const ReplicaBase& replica) {
+    auto& shard = batch.shard(replica.rank());
+    replica.trace_input([&](detail::Tensors& tensors) { detail::collect_tensors(shard, tensors); });
+    return shard;
+  }
+
   template <typename Make>
   static Factory erase(Make make) {
     return [make = std::move(make)]() mutable { return detail::module_of(Handle(make())); };

@@ -26,6 +26,9 @@ using ForwardShard = std::function<Tensors(const ReplicaBase&, const Tensors& in
 struct DetDDPOptions {
   /// Names the model's random streams. By default its number in order of construction.
   TORCH_ARG(std::optional<std::string>, name);
+  /// The dimension along which `DetDDP::forward` cuts arguments and joins results. LibTorch's
+  /// recurrent and attention layers have the batch in dimension 1.
+  TORCH_ARG(std::int64_t, batch_dim) = 0;
 };
 
 /// The part of `DetDDP` that does not depend on the model's type.
@@ -67,6 +70,7 @@ class DetDDPBase {
   detail::Tensors run_forward(const detail::Tensors& inputs, const detail::ForwardShard& forward);
 
  private:
+  friend class Checkpoint;
   friend class ReplicaBase;
   std::shared_ptr<detail::Model> model_;
 };

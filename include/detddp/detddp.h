@@ -1,6 +1,7 @@
 #pragma once
 
 #include <detddp/batch.h>
+#include <detddp/checkpoint.h>
 #include <detddp/collectives.h>
 #include <detddp/data_loader.h>
 #include <detddp/ddp.h>
@@ -13,3 +14,4 @@
 #include <detddp/random_scope.h>
 #include <detddp/replica.h>
 #include <detddp/sampler.h>
+#include <detddp/stop_signal.h>

@@ -8,6 +8,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -63,6 +64,9 @@ struct JobOptions {
   TORCH_ARG(std::optional<Rendezvous>, rendezvous);
   /// How long to wait for another process. `DETDDP_TIMEOUT`, in seconds, overrides it.
   TORCH_ARG(std::chrono::milliseconds, timeout) = std::chrono::minutes(10);
+
+  /// A folder for a trace of digests, which `detddp diff` compares. `DETDDP_TRACE` overrides it.
+  TORCH_ARG(std::optional<std::filesystem::path>, trace);
 
   /// Receives each notice once, on any thread; it may throw to make notices fatal.
   /// By default notices go to standard error.

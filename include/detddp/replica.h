@@ -1,11 +1,13 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
 #include <detddp/detail/module_traits.h>
 #include <detddp/generator.h>
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace detddp {
 
@@ -35,6 +37,11 @@ class ReplicaBase {
   torch::nn::Module& copy_of(const DetDDPBase& ddp) const;
 
  private:
+  template <typename Model>
+  friend class DetDDP;
+  /// `collect` is called only if the job is traced.
+  void trace_input(c10::function_ref<void(std::vector<at::Tensor>&)> collect) const;
+
   detail::Turn* turn_;
 };
 

@@ -14,8 +14,16 @@
 namespace detddp {
 
 namespace detail {
-class LoaderCore;
+struct SamplerState;
 }
+
+/// A place in the data: the epoch, and the number of the next batch in it.
+struct DataPosition {
+  std::int64_t epoch = 0;
+  std::int64_t batch = 0;
+
+  bool operator==(const DataPosition&) const = default;
+};
 
 /// What becomes of an epoch's last samples when they do not fill a batch.
 enum class Tail : std::uint8_t {
@@ -57,11 +65,12 @@ class DetSampler : public torch::data::samplers::Sampler<> {
   /// The data set indices of one global batch. Leaves the position alone.
   std::vector<std::size_t> indices(std::int64_t epoch, std::int64_t batch) const;
 
-  /// The position that `next` reads from.
+  /// The position that `next`, and so a stock loader, reads from. detddp's loader has its own.
   std::int64_t epoch() const;
   std::int64_t next_batch() const;
   void seek(std::int64_t epoch, std::int64_t batch);
-  void set_epoch(std::int64_t epoch) { seek(epoch, 0); }
+  /// Goes to the start of the epoch, unless a checkpoint has just restored a position in it.
+  void set_epoch(std::int64_t epoch);
 
   /// Moves to the next epoch, unless nothing was read since the position was set. So an order
   /// never repeats by accident, and a stock loader's `begin()` keeps a position that you chose.
@@ -75,9 +84,8 @@ class DetSampler : public torch::data::samplers::Sampler<> {
   void load(torch::serialize::InputArchive& archive) override;
 
  private:
-  friend class detail::LoaderCore;
-  struct State;
-  std::shared_ptr<State> state_;
+  friend struct detail::SamplerState;
+  std::shared_ptr<detail::SamplerState> state_;
 };
 
 }  // namespace detddp

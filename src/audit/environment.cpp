@@ -14,12 +14,6 @@
 namespace detddp::detail {
 namespace {
 
-// Each of these makes a library pick other kernels.
-constexpr std::array kKernelVariables = {
-    "MKL_CBWR",         "MKL_ENABLE_INSTRUCTIONS",    "ONEDNN_MAX_CPU_ISA",
-    "DNNL_MAX_CPU_ISA", "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE",
-    "GLIBC_TUNABLES",   "OPENBLAS_CORETYPE"};
-
 std::string processor() {
   std::array<char, 100> brand{};
   if (hwy::platform::GetCpuString(brand.data())) {
@@ -52,6 +46,7 @@ Fields environment_fields() {
                    {"BLAS", built_with(config, "Math Kernel Library")},
                    {"oneDNN", built_with(config, "MKL-DNN v")},
                    {"C library", gnu_get_libc_version()},
+                   {"GPU", "not used"},
                    {"detddp", DETDDP_VERSION},
                    {"compiler", __VERSION__}};
   for (const char* name : kKernelVariables) {

@@ -10,6 +10,10 @@ BatchShape detail::batch_shape(const Job& job, std::int64_t size) {
   return {.size = size, .replicas = job.replicas(), .ranks = job.local_ranks()};
 }
 
+StreamKey detail::batch_key(const Job& job) {
+  return {.seed = job.seed(), .thread = lane("batch"), .epoch = current_generator()()};
+}
+
 Batch<torch::data::Example<>> scatter(const Job& job, const at::Tensor& data,
                                       const at::Tensor& target) {
   if (!data.defined() || !target.defined() || data.dim() == 0 || target.dim() == 0) {
@@ -19,12 +23,18 @@ Batch<torch::data::Example<>> scatter(const Job& job, const at::Tensor& data,
     detail::fail("scatter: data has ", data.size(0), " rows and target ", target.size(0),
                  "; give each one row for each sample");
   }
-  return make_batch(job, data.size(0), [&](Range rows) {
-    const auto cut = [&](const at::Tensor& whole) {
-      return whole.detach().slice(0, rows.begin, rows.end).clone();
-    };
-    return torch::data::Example<>(cut(data), cut(target));
-  });
+  if (at::GradMode::is_enabled() && (data.requires_grad() || target.requires_grad())) {
+    detail::fail(
+        "scatter: a tensor requires a gradient, which would not reach it; compute it inside the "
+        "callback, or pass its detach()");
+  }
+  Batch<torch::data::Example<>> batch{detail::batch_shape(job, data.size(0)), {}};
+  for (std::int64_t rank = batch.shape.ranks.begin; rank < batch.shape.busy_ranks().end; ++rank) {
+    const Range rows = batch.shape.rows(rank);
+    batch.shards.emplace_back(data.slice(0, rows.begin, rows.end).clone(),
+                              target.slice(0, rows.begin, rows.end).clone());
+  }
+  return batch;
 }
 
 }  // namespace detddp

@@ -8,11 +8,23 @@
 #include "job/thread_modes.h"
 #include "support/error.h"
 #include "support/variables.h"
+#include "support/wire.h"
 
 namespace detddp::detail {
 namespace {
 
 constexpr std::int64_t kDefaultWorkersLimit = 4;
+
+struct LoaderPass {
+  std::int64_t epoch;
+  std::optional<std::int64_t> first_batch;
+  bool moves_position = true;
+
+  // Set by the first request for a batch.
+  std::int64_t next_batch = 0;
+  std::unique_ptr<BatchOrder> order;
+  std::unique_ptr<Pipeline> pipeline;
+};
 
 }  // namespace
 
@@ -26,97 +38,180 @@ struct LoaderCore::State {
   std::int64_t prefetch = 0;
   std::vector<LoadShard> datasets;
 
-  std::uint64_t pass = 0;
-  std::int64_t next_batch = 0;
-  std::unique_ptr<BatchOrder> order;
-  std::unique_ptr<Pipeline> pipeline;
+  DataPosition position;
+  bool restored = false;
+  std::uint64_t passes = 0;
+  std::optional<LoaderPass> pass;
 
-  AnyShard load(std::size_t worker, std::int64_t batch, std::int64_t rank) const {
-    try {
-      const ThreadModes::Guard guard(modes);
-      const RandomScope scope(job->generator("loader/" + member->name, rank, order->epoch()));
-      scope.generator().seek(batch);
-      return datasets[worker](order->indices(batch, order->shape(batch).rows(rank)));
-    } catch (...) {
-      throw ReplicaError(
-          concat("DataLoader: the shard of rank ", rank, " in batch ", batch, " of epoch ",
-                 order->epoch(), " failed to load: ", describe(std::current_exception())),
-          rank, std::current_exception());
+  LoaderPass& open_pass(std::uint64_t number);
+  std::int64_t first_batch_of(const LoaderPass& opened) const;
+  AnyShard load(const BatchOrder& order, std::size_t worker, std::int64_t batch,
+                std::int64_t rank) const;
+  std::vector<AnyShard> take(const LoaderPass& opened, const BatchShape& shape) const;
+};
+
+LoaderPass& LoaderCore::State::open_pass(std::uint64_t number) {
+  if (number != passes || !pass) {
+    fail("DataLoader: this pass ended when epoch() was called again or a checkpoint was loaded; ",
+         "to read two passes at once, make two loaders");
+  }
+  return *pass;
+}
+
+std::int64_t LoaderCore::State::first_batch_of(const LoaderPass& opened) const {
+  if (opened.first_batch || !restored || !opened.moves_position) {
+    return opened.first_batch.value_or(0);
+  }
+  if (opened.epoch == position.epoch) {
+    return position.batch;
+  }
+  if (opened.epoch != position.epoch + 1 || position.batch != sampling.batches()) {
+    fail("DataLoader: a checkpoint restored epoch ", position.epoch, ", but epoch ", opened.epoch,
+         " was asked for; start the loop at loader.position().epoch, or call epoch(number, 0)");
+  }
+  return 0;
+}
+
+AnyShard LoaderCore::State::load(const BatchOrder& order, std::size_t worker, std::int64_t batch,
+                                 std::int64_t rank) const {
+  try {
+    const ThreadModes::Guard guard(modes);
+    const RandomScope scope(job->generator("loader/" + member->name, rank, order.epoch()));
+    scope.generator().seek(batch);
+    std::optional<OperatorLog> log;
+    if (const Trace* trace = job->trace(); trace != nullptr && trace->logs_operators()) {
+      log.emplace(
+          trace->operator_file(CallRecord{.epoch = order.epoch(), .batch = batch}.place_of_input(),
+                               concat("rank ", rank, " of loader ", member->name)));
+    }
+    return datasets[worker](order.indices(batch, order.shape(batch).rows(rank)));
+  } catch (...) {
+    throw ReplicaError(
+        concat("DataLoader: the shard of rank ", rank, " in batch ", batch, " of epoch ",
+               order.epoch(), " failed to load: ", describe(std::current_exception())),
+        rank, std::current_exception());
+  }
+}
+
+// A failure is thrown in every process, so that a loop which skips the batch stays in step.
+std::vector<AnyShard> LoaderCore::State::take(const LoaderPass& opened,
+                                              const BatchShape& shape) const {
+  std::vector<AnyShard> shards;
+  std::optional<ReplicaError> failure;
+  try {
+    if (opened.pipeline) {
+      shards = opened.pipeline->take();
+    } else {
+      for (std::int64_t rank = shape.ranks.begin; rank < shape.busy_ranks().end; ++rank) {
+        shards.push_back(load(*opened.order, 0, shape.index, rank));
+      }
+    }
+  } catch (const ReplicaError& error) {
+    failure = error;
+  }
+
+  WireWriter report;
+  if (failure) {
+    report.integer(failure->rank()).text(failure->what());
+  }
+  const Call call{concat("batch ", shape.index, " of epoch ", shape.epoch, " of loader \"",
+                         member->name, "\"")};
+  for (const std::string& message : job->communicator().all_gather(call, report.bytes())) {
+    if (WireReader reader(message); !reader.done()) {
+      const std::int64_t rank = reader.integer();
+      throw ReplicaError(std::string(reader.text()), rank,
+                         failure && failure->rank() == rank ? failure->cause() : nullptr);
     }
   }
-};
+  return shards;
+}
 
 LoaderCore::LoaderCore(const DetSampler& sampler, const LoaderOptions& options,
                        std::optional<std::size_t> dataset_size,
                        const std::function<LoadShard()>& copy_dataset) {
-  const std::shared_ptr<JobState>& job = sampler.state_->job;
-  job->check_caller("make_data_loader");
+  const SamplerState& shared = *SamplerState::of(sampler);
+  JobState& job = *shared.job;
+  job.check_caller("make_data_loader");
   if (dataset_size && std::cmp_not_equal(*dataset_size, sampler.size())) {
     fail("make_data_loader: the data set has ", *dataset_size,
-         " samples, but the sampler was made ", "for ", sampler.size(),
+         " samples, but the sampler was made for ", sampler.size(),
          "; give DetSampler the data set's size");
   }
   const std::int64_t workers =
       integer_variable("DETDDP_WORKERS", 0, JobOptions::kMaxThreads)
-          .value_or(options.workers().value_or(std::min(job->threads(), kDefaultWorkersLimit)));
+          .value_or(options.workers().value_or(std::min(job.threads(), kDefaultWorkersLimit)));
   check_range("make_data_loader: workers", workers, 0, JobOptions::kMaxThreads);
-  const std::int64_t prefetch = options.prefetch().value_or(std::clamp<std::int64_t>(
-      (workers / job->ranks().size()) + 1, 2, LoaderOptions::kMaxPrefetch));
+  const std::int64_t prefetch = options.prefetch().value_or(
+      std::clamp<std::int64_t>((workers / job.ranks().size()) + 1, 2, LoaderOptions::kMaxPrefetch));
   check_range("make_data_loader: prefetch", prefetch, 1, LoaderOptions::kMaxPrefetch);
 
   state_ =
-      std::make_unique<State>(job, sampler.state_->sampling, job->enrol("loader", options.name()),
-                              ThreadModes(job->options().intra_op_threads()), workers, prefetch);
+      std::make_unique<State>(shared.job, shared.sampling, job.enrol("loader", options.name()),
+                              ThreadModes(job.options().intra_op_threads()), workers, prefetch);
   for (std::int64_t copy = 0; copy < std::max<std::int64_t>(workers, 1); ++copy) {
     // The number of copies is layout, so none may draw from the caller's stream.
-    const RandomScope scope(job->generator("copy"));
+    const RandomScope scope(job.generator("copy"));
     state_->datasets.push_back(copy_dataset());
+  }
+  if (Trace* trace = job.trace()) {
+    trace->add_facts("recipe", "loader " + name(), shared.sampling.fields());
+    trace->add_facts("layout", "loader " + name(), {{"workers", concat(workers)}});
   }
 }
 
 LoaderCore::~LoaderCore() = default;
 
-std::uint64_t LoaderCore::start(std::int64_t epoch, std::int64_t first_batch) {
-  State& state = *state_;
-  state.job->check_caller("DataLoader::epoch");
-  state.sampling.check_position("DataLoader::epoch", epoch, first_batch);
-  stop(state.pass);
-  state.order = std::make_unique<BatchOrder>(state.sampling, epoch);
-  state.next_batch = first_batch;
-  if (state.workers > 0) {
-    state.pipeline = std::make_unique<Pipeline>(
-        *state.order, Range{first_batch, state.sampling.batches()}, state.workers, state.prefetch,
-        std::bind_front(&State::load, &state));
-  }
-  return ++state.pass;
+const std::string& LoaderCore::name() const { return state_->member->name; }
+const Sampling& LoaderCore::sampling() const { return state_->sampling; }
+DataPosition LoaderCore::position() const { return state_->position; }
+
+void LoaderCore::restore(DataPosition position) {
+  state_->pass.reset();
+  state_->position = position;
+  state_->restored = true;
+}
+
+std::uint64_t LoaderCore::start(std::int64_t epoch, std::optional<std::int64_t> first_batch) {
+  state_->sampling.check_position("DataLoader::epoch", epoch, first_batch.value_or(0));
+  state_->pass.emplace(epoch, first_batch);
+  return ++state_->passes;
+}
+
+void LoaderCore::keep_position(std::uint64_t pass) {
+  state_->open_pass(pass).moves_position = false;
 }
 
 std::optional<Batch<AnyShard>> LoaderCore::next(std::uint64_t pass) {
   State& state = *state_;
-  if (pass != state.pass || !state.order) {
-    fail("DataLoader: this pass ended when epoch() was called again; to read two passes at once, ",
-         "make two loaders");
-  }
-  if (state.next_batch == state.sampling.batches()) {
-    return std::nullopt;
-  }
-  const std::int64_t index = state.next_batch++;
-  Batch<AnyShard> batch{state.order->shape(index), {}};
-  if (state.pipeline) {
-    batch.shards = state.pipeline->take();
-  } else {
-    const Range ranks = batch.shape.busy_ranks();
-    for (std::int64_t rank = ranks.begin; rank < ranks.end; ++rank) {
-      batch.shards.push_back(state.load(0, index, rank));
+  state.job->check_caller("DataLoader");
+  LoaderPass& opened = state.open_pass(pass);
+  const std::int64_t batches = state.sampling.batches();
+  if (!opened.order) {
+    opened.next_batch = state.first_batch_of(opened);
+    opened.order = std::make_unique<BatchOrder>(state.sampling, opened.epoch);
+    if (state.workers > 0) {
+      opened.pipeline = std::make_unique<Pipeline>(
+          *opened.order, Range{opened.next_batch, batches}, state.workers, state.prefetch,
+          std::bind_front(&State::load, &state, std::cref(*opened.order)));
     }
   }
-  return batch;
+
+  const bool over = opened.next_batch == batches;
+  if (opened.moves_position) {
+    state.position = over ? DataPosition{opened.epoch + 1, 0}
+                          : DataPosition{opened.epoch, opened.next_batch + 1};
+    state.restored = false;
+  }
+  if (over) {
+    return std::nullopt;
+  }
+  const BatchShape shape = opened.order->shape(opened.next_batch++);
+  return Batch<AnyShard>{shape, state.take(opened, shape)};
 }
 
 void LoaderCore::stop(std::uint64_t pass) noexcept {
-  if (pass == state_->pass) {
-    state_->pipeline.reset();
-    state_->order.reset();
+  if (pass == state_->passes) {
+    state_->pass.reset();
   }
 }
 

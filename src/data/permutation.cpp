@@ -24,7 +24,7 @@ Permutation::Permutation(std::int64_t size, const Draw& draw) : size_(size) {
     fill_permutation(draw, table_);
     return;
   }
-  const auto bits = static_cast<int>(std::bit_width(size_ - 1));
+  const int bits = 64 - std::countl_zero(size_ - 1);
   low_bits_ = bits / 2;
   high_bits_ = bits - low_bits_;
   for (int round = 0; round < kRounds; ++round) {

@@ -44,14 +44,14 @@ DetSampler::DetSampler(const Job& job, std::size_t size, std::int64_t global_bat
     fail("DetSampler: ", size, " samples do not fill a batch of ", global_batch,
          ", so Tail::Drop leaves none; use a smaller batch, or Tail::Keep");
   }
-  state_ = std::make_shared<State>(state, sampling);
+  state_ = std::make_shared<detail::SamplerState>(state, sampling);
 }
 
 std::int64_t DetSampler::size() const { return state_->sampling.size; }
 std::int64_t DetSampler::global_batch() const { return state_->sampling.global_batch; }
 std::int64_t DetSampler::batches() const { return state_->sampling.batches(); }
-std::int64_t DetSampler::epoch() const { return state_->epoch; }
-std::int64_t DetSampler::next_batch() const { return state_->next_batch; }
+std::int64_t DetSampler::epoch() const { return state_->start.epoch; }
+std::int64_t DetSampler::next_batch() const { return state_->next_batch(); }
 
 std::vector<std::size_t> DetSampler::indices(std::int64_t epoch, std::int64_t batch) const {
   state_->sampling.check_position("DetSampler::indices", epoch, 0);
@@ -62,9 +62,13 @@ std::vector<std::size_t> DetSampler::indices(std::int64_t epoch, std::int64_t ba
 
 void DetSampler::seek(std::int64_t epoch, std::int64_t batch) {
   state_->sampling.check_position("DetSampler::seek", epoch, batch);
-  state_->epoch = epoch;
-  state_->next_batch = batch;
-  state_->fresh = true;
+  state_->seek({epoch, batch});
+}
+
+void DetSampler::set_epoch(std::int64_t epoch) {
+  if (!state_->restored || state_->requests > 0 || epoch != state_->start.epoch) {
+    seek(epoch, 0);
+  }
 }
 
 void DetSampler::reset(std::optional<std::size_t> new_size) {
@@ -72,23 +76,25 @@ void DetSampler::reset(std::optional<std::size_t> new_size) {
     fail("DetSampler::reset: the size is fixed at ", size(), "; make a new sampler for ", *new_size,
          " samples");
   }
-  if (!state_->fresh) {
-    seek(state_->epoch + 1, 0);
+  state_->job->report_unused_slice();
+  if (state_->requests > 0) {
+    seek(epoch() + 1, 0);
   }
 }
 
 std::optional<std::vector<std::size_t>> DetSampler::next(std::size_t batch_size) {
-  State& state = *state_;
+  detail::SamplerState& state = *state_;
   if (std::cmp_not_equal(batch_size, global_batch())) {
     fail("DetSampler: the loader asks for batches of ", batch_size, ", but the global batch is ",
          global_batch(), "; give DataLoaderOptions the global batch");
   }
-  state.fresh = false;
-  if (state.next_batch == batches()) {
+  const std::int64_t batch = next_batch();
+  ++state.requests;
+  if (batch == batches()) {
     return std::nullopt;
   }
-  if (!state.order || state.order->epoch() != state.epoch) {
-    state.order.emplace(state.sampling, state.epoch);
+  if (!state.order || state.order->epoch() != epoch()) {
+    state.order.emplace(state.sampling, epoch());
   }
   const detail::Topology& topology = state.job->exchange().topology();
   const std::int64_t last_process = topology.processes() - 1;
@@ -98,7 +104,7 @@ std::optional<std::vector<std::size_t>> DetSampler::next(std::size_t batch_size)
          last_process, " none, and the stock loader cannot yield an empty batch; use Tail::Drop, ",
          "Tail::Pad or detddp::make_data_loader");
   }
-  const std::int64_t batch = state.next_batch++;
+  state.job->slice_unused = last_process > 0 && state.requests == 1;
   const BatchShape shape = state.order->shape(batch);
   return state.order->indices(
       batch, {shape.rows(shape.ranks.begin).begin, shape.rows(shape.ranks.end - 1).end});

@@ -2,6 +2,7 @@
 
 #include <detddp/sampler.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -9,17 +10,37 @@
 #include "data/batch_order.h"
 #include "job/job_state.h"
 
-namespace detddp {
+namespace detddp::detail {
 
-struct DetSampler::State {
-  std::shared_ptr<detail::JobState> job;
-  detail::Sampling sampling;
+/// What the copies of a sampler share. The position is the stock loader's; ours keeps its own.
+struct SamplerState {
+  static const std::shared_ptr<SamplerState>& of(const DetSampler& sampler) {
+    return sampler.state_;
+  }
 
-  std::int64_t epoch = 0;
-  std::int64_t next_batch = 0;
-  /// Whether nothing was read since the position was set.
-  bool fresh = true;
-  std::optional<detail::BatchOrder> order;
+  void seek(DataPosition position, bool is_restored = false) {
+    start = position;
+    requests = 0;
+    restored = is_restored;
+  }
+
+  std::int64_t next_batch() const { return std::min(start.batch + requests, sampling.batches()); }
+
+  /// The position after the last batch that a stock loader handed out. It begins with `prefetch`
+  /// requests, or until one finds nothing, and then makes one for each batch that it hands out.
+  DataPosition consumed(std::int64_t prefetch) const {
+    const std::int64_t ahead = std::min({prefetch, sampling.batches() - start.batch + 1, requests});
+    return {start.epoch, std::min(start.batch + requests - ahead, sampling.batches())};
+  }
+
+  std::shared_ptr<JobState> job;
+  Sampling sampling;
+
+  /// Where the position was last set, and the calls of `next` since.
+  DataPosition start;
+  std::int64_t requests = 0;
+  bool restored = false;
+  std::optional<BatchOrder> order;
 };
 
-}  // namespace detddp
+}  // namespace detddp::detail

@@ -35,7 +35,8 @@ std::shared_ptr<detail::JobState> start(const JobOptions& options) {
 // What a job changes in its thread and process.
 struct Job::Session {
   explicit Session(detail::JobState& job)
-      : settings(job.options().intra_op_threads()),
+      : settings(job.options().intra_op_threads(),
+                 job.trace() != nullptr && job.trace()->logs_operators()),
         pin(job.options().intra_op_threads()),
         main_stream(job.main_generator()) {}
 
@@ -48,7 +49,7 @@ struct Job::Session {
 Job::Job(const JobOptions& options)
     : state_(start(options)), session_(std::make_unique<Session>(*state_)) {
   detail::watch_global_draws([state = state_](const std::string& op) {
-    state->notices().report(
+    state->notify(
         "global generator",
         op + " drew from LibTorch's global generator, which the seed does not control; if a stock "
              "loader's worker did, use detddp::make_data_loader, and in a thread of your own, open "
@@ -64,6 +65,9 @@ Job::~Job() {
                                unwinding ? " threw an exception and left the job; see its output"
                                          : " ended its Job early; all must take the same steps"));
     state_->report_manual_seed();
+    if (!unwinding) {
+      state_->report_unused_slice();
+    }
   } catch (const std::exception& error) {
     std::cerr << "detddp: " << error.what() << '\n';
   }

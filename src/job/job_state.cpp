@@ -8,11 +8,18 @@
 #include "job/device.h"
 #include "job/startup.h"
 #include "support/error.h"
+#include "support/variables.h"
 
 namespace detddp::detail {
 namespace {
 
 std::uint64_t global_seed() { return at::detail::getDefaultCPUGenerator().current_seed(); }
+
+bool has_drawn_globally() {
+  const at::mt19937_data_pod state =
+      at::detail::getDefaultCPUGenerator().get<at::CPUGeneratorImpl>()->engine().data();
+  return state.next_ != 0;
+}
 
 }  // namespace
 
@@ -26,11 +33,36 @@ JobState::JobState(const JobOptions& options)
           1, ranks().size())),
       main_generator_(generator("main")),
       notices_(options_.on_notice()),
-      global_seed_(global_seed()) {
+      stop_after_(
+          integer_variable("DETDDP_STOP_AFTER", 0, std::numeric_limits<std::int64_t>::max())),
+      global_seed_(global_seed()),
+      drew_before_job_(has_drawn_globally()) {
   const std::int64_t most_local = exchange_.topology().ranks(0).size();
   if (syncs_batchnorm() && most_local > JobOptions::kMaxThreads) {
     fail("Job: under Sync each replica needs a thread, and a process may have ",
          JobOptions::kMaxThreads, ", not ", most_local, "; use more processes or fewer replicas");
+  }
+  if (const auto& folder = options_.trace()) {
+    const Fields layout = {{"processes", concat(communicator_.processes())},
+                           {"threads", concat(threads_)},
+                           {"bucket bytes", concat(options_.bucket_bytes())},
+                           {"OMP_NUM_THREADS", variable("OMP_NUM_THREADS").value_or("unset")}};
+    trace_ = std::make_unique<Trace>(*folder, communicator_.process() == 0, recipe_fields(options_),
+                                     layout);
+  }
+}
+
+void JobState::notify(const std::string& topic, const std::string& message) {
+  if (notices_.report(topic, message) && trace_) {
+    trace_->add_notice(message);
+  }
+}
+
+void JobState::report_unused_slice() {
+  if (std::exchange(slice_unused, false)) {
+    notify("drop_last",
+           "a stock loader's pass ended before its first batch was used; with several processes, "
+           "its drop_last drops every batch, so use Tail::Drop in its place");
   }
 }
 
@@ -76,14 +108,17 @@ void JobState::check_caller(std::string_view who) {
 void JobState::report_manual_seed() {
   if (global_seed() != global_seed_) {
     global_seed_ = global_seed();
-    notices_.report("manual_seed",
-                    "torch::manual_seed was called while a Job lives, and has no effect on its "
-                    "random streams; pass the seed to JobOptions");
+    notify("manual_seed",
+           "torch::manual_seed was called while a Job lives, and has no effect on its "
+           "random streams; pass the seed to JobOptions");
   }
 }
 
 void JobState::end(const std::string& reason) {
   ended_ = true;
+  if (trace_) {
+    trace_->between_calls.reset();
+  }
   communicator_.close(reason);
 }
 

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <thread>
 
+#include "audit/trace.h"
 #include "job/notices.h"
 #include "reduce/exchange.h"
 #include "support/thread_pool.h"
@@ -41,7 +42,12 @@ class JobState {
   Communicator& communicator() { return communicator_; }
   Exchange& exchange() { return exchange_; }
   ThreadPool& pool() { return pool_; }
-  Notices& notices() { return notices_; }
+  /// Tells the user and the trace, once for each topic. Thread-safe.
+  void notify(const std::string& topic, const std::string& message);
+  /// Null unless the job is traced.
+  Trace* trace() const { return trace_.get(); }
+  /// The steps after which DETDDP_STOP_AFTER ends the process.
+  std::optional<std::int64_t> stop_after() const { return stop_after_; }
   Generator& main_generator() { return main_generator_; }
   /// Held by a replica while it uses a module that has no copies.
   std::mutex& shared_module_mutex() { return shared_module_mutex_; }
@@ -60,12 +66,23 @@ class JobState {
   /// while the job lives and its settings hold.
   void check_caller(std::string_view who);
   void report_manual_seed();
+  /// Whether LibTorch's global generator had been drawn from when the job started.
+  bool drew_before_job() const { return drew_before_job_; }
+  bool has_ended() const { return ended_; }
   void end(const std::string& reason);
+
+  /// Whether a sampler gave a stock loader part of a batch, and no call of a model has followed.
+  bool slice_unused = false;
+  /// Reports that, since the stock loader's `drop_last` takes every such slice for a tail.
+  void report_unused_slice();
 
   /// Marks the time in which replicas run.
   class Busy {
    public:
-    explicit Busy(JobState& job) : job_(&job) { job_->busy_ = true; }
+    explicit Busy(JobState& job) : job_(&job) {
+      job_->busy_ = true;
+      job_->slice_unused = false;
+    }
     ~Busy() { job_->busy_ = false; }
     Busy(const Busy&) = delete;
     Busy& operator=(const Busy&) = delete;
@@ -82,6 +99,8 @@ class JobState {
   std::int64_t threads_;
   Generator main_generator_;
   Notices notices_;
+  std::unique_ptr<Trace> trace_;
+  std::optional<std::int64_t> stop_after_;
   ThreadPool pool_;
   std::mutex shared_module_mutex_;
 
@@ -89,6 +108,7 @@ class JobState {
   std::map<std::pair<std::string, std::string>, std::weak_ptr<Member>> members_;
   std::thread::id thread_ = std::this_thread::get_id();
   std::uint64_t global_seed_;
+  bool drew_before_job_;
   std::atomic<bool> busy_ = false;
   std::atomic<bool> ended_ = false;
 };

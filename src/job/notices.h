@@ -16,16 +16,18 @@ class Notices {
 
   explicit Notices(Handler handler) : handler_(std::move(handler)) {}
 
-  void report(const std::string& topic, const std::string& message) {
+  /// Returns whether the topic was new.
+  bool report(const std::string& topic, const std::string& message) {
     const std::scoped_lock lock(mutex_);
     if (!reported_.insert(topic).second) {
-      return;
+      return false;
     }
     if (handler_) {
       handler_(message);
     } else {
       std::cerr << "detddp: " + message + "\n";
     }
+    return true;
   }
 
  private:

@@ -53,10 +53,13 @@ JobOptions checked_options(JobOptions options) {
     options.timeout(std::chrono::seconds(*seconds));
   }
   if (const auto threads = integer_variable("DETDDP_THREADS", 1, JobOptions::kMaxThreads)) {
-    options.threads(*threads);
+    options.threads(threads);
   }
   if (const auto kibibytes = integer_variable("DETDDP_BUCKET_KB", 1, kMaxBucketBytes >> 10)) {
     options.bucket_bytes(*kibibytes << 10);
+  }
+  if (const auto folder = variable("DETDDP_TRACE")) {
+    options.trace(*folder);
   }
   name_of(options.batchnorm());
   check_range("Job: replicas", options.replicas(), 1, JobOptions::kMaxReplicas);
@@ -89,6 +92,7 @@ Communicator join_processes(const JobOptions& options) {
   }
   Fields fields = recipe_fields(options);
   fields.push_back({"bucket bytes", concat(options.bucket_bytes())});
+  fields.push_back({"tracing", options.trace() ? "on" : "off"});
   communicator.compare({"Job"}, fields, "give every process the same options");
   communicator.compare({"Job"}, environment_fields(),
                        "the bits depend on it, so run all on one kind of machine and software");

@@ -5,8 +5,8 @@
 
 namespace detddp::detail {
 
-TorchSettings::TorchSettings(std::int64_t intra_op_threads) : outer_(read()) {
-  write({.threads = static_cast<int>(intra_op_threads)});
+TorchSettings::TorchSettings(std::int64_t intra_op_threads, bool fill_empty) : outer_(read()) {
+  write({.fill_empty = fill_empty, .threads = static_cast<int>(intra_op_threads)});
 }
 
 TorchSettings::~TorchSettings() { write(outer_); }

@@ -7,7 +7,8 @@ namespace detddp::detail {
 /// While it lives, LibTorch's process-wide settings are the deterministic ones.
 class TorchSettings {
  public:
-  explicit TorchSettings(std::int64_t intra_op_threads);
+  /// With `fill_empty`, new tensors start with fixed bytes, so that they can be compared too.
+  TorchSettings(std::int64_t intra_op_threads, bool fill_empty);
   ~TorchSettings();
   TorchSettings(const TorchSettings&) = delete;
   TorchSettings& operator=(const TorchSettings&) = delete;

@@ -1,5 +1,7 @@
 #include "reduce/tally.h"
 
+#include <ATen/TensorOperators.h>
+
 #include <functional>
 #include <utility>
 

@@ -1,5 +1,10 @@
 #include "replica/accumulation.h"
 
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/empty_like.h>
+#include <torch/csrc/autograd/function_hook.h>
+#include <torch/csrc/autograd/variable.h>
+
 #include <algorithm>
 
 namespace detddp::detail {
@@ -19,6 +24,16 @@ void add_into(at::Tensor& total, at::Tensor term) {
   } else {
     total = term.is_sparse() ? (total + term).coalesce() : term.add_(total);
   }
+}
+
+at::Tensor through_hooks(const at::Tensor& parameter, at::Tensor gradient) {
+  const auto& hooks = torch::autograd::impl::hooks(parameter);
+  for (const auto& hook : hooks) {
+    gradient = (*hook)({gradient}).front();
+  }
+  // What a hook returns may be shared, or have other strides.
+  return hooks.empty() || gradient.is_sparse() ? gradient
+                                               : at::empty_like(parameter).copy_(gradient);
 }
 
 }  // namespace
@@ -51,7 +66,9 @@ void Accumulation::write(double scale) && {
       if (gradient.dtype() != parameter.dtype()) {
         gradient = gradient.to(parameter.scalar_type());
       }
-      add_into(parameter.mutable_grad(), std::move(gradient));
+      if (parameter.requires_grad()) {
+        add_into(parameter.mutable_grad(), through_hooks(parameter, std::move(gradient)));
+      }
     }
   }
 }

@@ -17,11 +17,11 @@ class Accumulation {
   /// `gradients` are by parameter, and have memory of their own.
   void add(Model& model, Tensors gradients, double scale);
 
-  /// Adds the gradients, times `scale`, to `.grad`.
+  /// Adds the gradients, times `scale` and through the parameters' hooks, to `.grad`.
   void write(double scale) &&;
 
   double loss = 0;
-  std::int64_t count = 0;
+  double count = 0;
   Metrics metrics;
 
  private:

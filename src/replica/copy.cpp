@@ -54,6 +54,10 @@ Copy::Copy(const Master& master, const ModuleParts& parts)
   for (std::size_t parameter = 0; parameter < leaves_.size(); ++parameter) {
     for (const at::Tensor& leaf : leaves_[parameter]) {
       parameter_of_.emplace(leaf.unsafeGetTensorImpl(), parameter);
+      if (!is_master_) {
+        // The master's hooks run once, on the sum.
+        torch::autograd::impl::clear_hooks(leaf);
+      }
     }
     if (!is_master_ && leaves_[parameter].size() == 1) {
       torch::autograd::impl::set_post_acc_grad_hooks(

@@ -1,9 +1,6 @@
 #include "replica/copy_source.h"
 
 #include <c10/util/Type.h>
-#include <torch/nn/modules/conv.h>
-#include <torch/nn/modules/embedding.h>
-#include <torch/nn/modules/linear.h>
 
 #include <unordered_map>
 
@@ -80,30 +77,19 @@ std::string difference(const ModuleParts& copy, const Master& master) {
   return extra_tie(copy.parameters, master.parameters());
 }
 
-template <typename... Layers>
-at::Tensor* weight_member(nn::Module& module) {
-  at::Tensor* weight = nullptr;
-  ((weight = module.as<Layers>() != nullptr ? &module.as<Layers>()->weight : weight), ...);
-  return weight;
-}
-
-// `head->weight = embedding->weight` changes a C++ member and no registered name. clone() undoes
-// such a tie, and the copy would silently compute with the weight that was meant to be replaced.
+// clone() undoes `head->weight = embedding->weight`, and the copy would silently compute with the
+// weight that was meant to be replaced.
 void restore_assigned_ties(const ModuleParts& copy, const Master& master) {
-  constexpr auto kWeightOf =
-      weight_member<nn::LinearImpl, nn::EmbeddingImpl, nn::EmbeddingBagImpl, nn::Conv1dImpl,
-                    nn::Conv2dImpl, nn::Conv3dImpl, nn::ConvTranspose1dImpl,
-                    nn::ConvTranspose2dImpl, nn::ConvTranspose3dImpl>;
   std::unordered_map<const void*, at::Tensor> counterpart;
   for (std::size_t i = 0; i < copy.parameters.size(); ++i) {
     counterpart.emplace(master.parts().parameters[i].tensor.unsafeGetTensorImpl(),
                         copy.parameters[i].tensor);
   }
   for (std::size_t i = 0; i < copy.modules.size(); ++i) {
-    if (const at::Tensor* weight = kWeightOf(*master.parts().modules[i].module)) {
+    if (const at::Tensor* weight = weight_member(*master.parts().modules[i].module)) {
       if (const auto found = counterpart.find(weight->unsafeGetTensorImpl());
           found != counterpart.end()) {
-        *kWeightOf(*copy.modules[i].module) = found->second;
+        *weight_member(*copy.modules[i].module) = found->second;
       }
     }
   }

@@ -1,22 +1,26 @@
 #include <ATen/ScalarOps.h>
 #include <c10/util/ScopeExit.h>
 #include <detddp/ddp_base.h>
+#include <detddp/digest.h>
+
+#include <bit>
 
 #include "replica/accumulation.h"
 #include "replica/drop_in.h"
 #include "replica/model.h"
 #include "replica/pass.h"
 #include "support/error.h"
+#include "support/numbers.h"
 
 namespace detddp {
 namespace {
 
 using detail::fail;
+using detail::kMetricKeyStart;
 
-constexpr std::string_view kMetricPrefix = "the metric ";
-// A float64 pair: the loss summed over items, and their count, which is exact below 2^53.
+// A float64 pair: the loss summed over items, and their count. Whole counts add up exactly.
 constexpr const char* kLossKey = "the loss";
-constexpr std::int64_t kMaxCount = std::int64_t{1} << 36;
+constexpr double kMaxCount = 0x1p36;
 
 at::Tensor scalar(double value) {
   return at::detail::scalar_tensor_static(value, at::kDouble, at::kCPU);
@@ -37,36 +41,41 @@ detail::PassOptions options_for(const char* what, detail::JobState& job, const B
 Metrics metrics_of(detail::Pass& pass) {
   Metrics metrics{.samples = pass.options().shape.size};
   for (const auto& [key, total] : pass.totals()) {
-    if (key.starts_with(kMetricPrefix)) {
-      metrics.sums.emplace(key.substr(kMetricPrefix.size()), total);
+    if (key.starts_with(kMetricKeyStart)) {
+      metrics.sums.emplace(key.substr(kMetricKeyStart.size()), total);
     }
   }
   return metrics;
 }
 
 void check_loss(const Loss& loss) {
-  if (!loss.value.defined() || loss.value.numel() != 1 || !loss.value.is_floating_point()) {
+  if (!(loss.count >= 0 && loss.count <= kMaxCount)) {
+    fail("the loss's count is ", loss.count, "; return one from 0 to 2^36");
+  }
+  if (loss.count > 0 &&
+      (!loss.value.defined() || loss.value.numel() != 1 || !loss.value.is_floating_point())) {
     fail("the callback returned ",
          loss.value.defined() ? detail::concat(loss.value.scalar_type(), " ", loss.value.sizes())
                               : "an undefined tensor",
          "; return one floating-point number, such as the shard's mean loss");
   }
-  detail::check_range("the loss's count", loss.count, 0, kMaxCount);
 }
 
 // Records the shard's loss, and differentiates its sum over items, divided by `divisor`.
 void train_on(detail::Turn& turn, Loss loss, double divisor, bool gradients) {
   check_loss(loss);
-  const auto count = static_cast<double>(loss.count);
-  const double weight = loss.is_mean || loss.count == 0 ? count : 1;
-  if (loss.count > 0) {
-    const at::Tensor pair = at::detail::empty_cpu({2}, at::kDouble);
-    pair.data_ptr<double>()[0] = loss.value.item<double>() * weight;
-    pair.data_ptr<double>()[1] = count;
-    turn.record(kLossKey, pair);
+  if (loss.count == 0) {
+    turn.backward_for_others(std::move(loss.value));
+    return;
   }
-  // A shard without items still feeds the others' statistics, and so must take part in backward.
-  if (!gradients || (loss.count == 0 && turn.meeting() == nullptr)) {
+  const double weight = loss.is_mean ? loss.count : 1;
+  const auto value = loss.value.item<double>();
+  const at::Tensor pair = at::detail::empty_cpu({2}, at::kDouble);
+  pair.data_ptr<double>()[0] = value * weight;
+  pair.data_ptr<double>()[1] = loss.count;
+  turn.record(kLossKey, pair);
+  turn.trace("loss", [&] { return detail::to_text(value); });
+  if (!gradients) {
     return;
   }
   if (!loss.value.requires_grad()) {
@@ -79,7 +88,7 @@ void train_on(detail::Turn& turn, Loss loss, double divisor, bool gradients) {
   turn.backward(std::move(roots), seeds, {}, /*keep_graph=*/false);
 }
 
-double reciprocal(std::int64_t count) { return count > 0 ? 1 / static_cast<double>(count) : 0; }
+double ratio(double total, double count) { return count > 0 ? total / count : 0; }
 
 }  // namespace
 
@@ -92,13 +101,21 @@ void ReplicaBase::record(const std::string& name, const at::Tensor& value) const
     fail("Replica::record: the value of \"", name, "\" must be a dense tensor of real numbers");
   }
   const at::ScalarType type = value.is_floating_point() ? at::kDouble : at::kLong;
-  turn_->record(std::string(kMetricPrefix) + name,
+  turn_->record(std::string(kMetricKeyStart) + name,
                 value.detach().to(at::kCPU, type, /*non_blocking=*/false, /*copy=*/true,
                                   at::MemoryFormat::Contiguous));
 }
 
 void ReplicaBase::record(const std::string& name, const at::Scalar& value) const {
   record(name, c10::scalar_to_tensor(value));
+}
+
+void ReplicaBase::trace_input(c10::function_ref<void(detail::Tensors&)> collect) const {
+  turn_->trace("input", [&] {
+    detail::Tensors tensors;
+    collect(tensors);
+    return tensors.empty() ? "unknown" : digest(tensors);
+  });
 }
 
 torch::nn::Module& ReplicaBase::copy_of(const DetDDPBase& ddp) const {
@@ -130,8 +147,12 @@ at::Tensor DetDDPBase::run_training(const BatchShape& shape, bool by_samples,
   options.training = options.gradients = at::GradMode::is_enabled();
   options.buffers = true;
 
+  detail::stop_if_asked(*model_);
+
   // A count of samples is known beforehand, which saves a pass over the gradients afterwards.
-  const double divisor = by_samples ? static_cast<double>(shape.size) : 1;
+  // Other counts are not. A power of two near that one costs no bit, and keeps float16 in range.
+  const auto samples = static_cast<std::uint64_t>(shape.size);
+  const auto divisor = static_cast<double>(by_samples ? samples : std::bit_ceil(samples));
   detail::Pass pass(*model_, options);
   pass.run([&](detail::Turn& turn) {
     train_on(turn, loss_of(ReplicaBase(turn)), divisor, options.gradients);
@@ -141,7 +162,7 @@ at::Tensor DetDDPBase::run_training(const BatchShape& shape, bool by_samples,
   const double* pair =
       recorded != pass.totals().end() ? recorded->second.const_data_ptr<double>() : nullptr;
   const double loss = pair != nullptr ? pair[0] : 0;
-  const auto count = static_cast<std::int64_t>(pair != nullptr ? pair[1] : 0);
+  const double count = pair != nullptr ? pair[1] : 0;
   Metrics metrics = metrics_of(pass);
 
   detail::Accumulation* open = model_->accumulation;
@@ -154,14 +175,14 @@ at::Tensor DetDDPBase::run_training(const BatchShape& shape, bool by_samples,
   for (detail::ModelSums& sums : pass.sums()) {
     if (options.gradients && count > 0) {
       (open != nullptr ? *open : alone)
-          .add(sums.model(), sums.take_gradients(pass.totals()), open != nullptr ? divisor : 1);
+          .add(sums.model(), pass.take_gradients(sums), open != nullptr ? divisor : 1);
     }
   }
-  std::move(alone).write(by_samples ? 1 : reciprocal(count));
-  pass.write_buffers();
+  std::move(alone).write(ratio(divisor, count));
   model_->metrics = std::move(metrics);
-  model_->position.advance(options.training);
-  return scalar(count > 0 ? loss / static_cast<double>(count) : 0);
+  at::Tensor mean = scalar(ratio(loss, count));
+  pass.commit();
+  return mean;
 }
 
 at::Tensor DetDDPBase::accumulate(const std::function<void()>& calls) {
@@ -174,10 +195,10 @@ at::Tensor DetDDPBase::accumulate(const std::function<void()>& calls) {
   const auto close = c10::make_scope_exit([&] { model_->accumulation = nullptr; });
   calls();
 
-  const std::int64_t count = accumulation.count;
-  const double loss = count > 0 ? accumulation.loss / static_cast<double>(count) : 0;
+  const double count = accumulation.count;
+  const double loss = ratio(accumulation.loss, count);
   model_->metrics = accumulation.metrics;
-  std::move(accumulation).write(reciprocal(count));
+  std::move(accumulation).write(ratio(1, count));
   return scalar(loss);
 }
 
@@ -192,7 +213,7 @@ Metrics DetDDPBase::run_evaluation(const BatchShape& shape,
   const at::NoGradGuard no_grad;
   detail::Pass pass(*model_, options);
   pass.run([&](detail::Turn& turn) { measure(ReplicaBase(turn)); });
-  model_->position.advance(/*training=*/false);
+  pass.commit();
   return metrics_of(pass);
 }
 

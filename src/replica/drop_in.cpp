@@ -1,6 +1,7 @@
 #include "replica/drop_in.h"
 
 #include <ATen/ATen.h>
+#include <detddp/digest.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
@@ -18,7 +19,8 @@ using torch::autograd::AutogradContext;
 
 constexpr const char* kForward = "DetDDP::forward";
 
-bool has_rows(const at::Tensor& tensor) { return tensor.defined() && tensor.dim() > 0; }
+// A scalar goes to every replica as it is.
+bool is_cut(const at::Tensor& tensor) { return tensor.defined() && tensor.dim() > 0; }
 bool is_trainable(const at::Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }
 
 // What one replica's backward pass needs of its forward pass.
@@ -34,6 +36,7 @@ struct ShardGraph {
 struct Forwarded : torch::CustomClassHolder {
   std::shared_ptr<Model> model;
   PassOptions options;
+  ModelPosition position;
   std::vector<ShardGraph> shards;
   /// What the autograd node takes: these of the inputs, then these of the parameters.
   std::vector<std::size_t> trainable_inputs;
@@ -42,44 +45,58 @@ struct Forwarded : torch::CustomClassHolder {
   Tensors backward(const Tensors& gradients, bool keep_graph);
 };
 
-std::int64_t rows_of(const Tensors& inputs) {
-  const auto first = std::ranges::find_if(inputs, has_rows);
-  if (first == inputs.end() || first->size(0) == 0) {
-    fail(kForward, ": no argument has rows to share out; pass a tensor with one for each sample");
+std::int64_t rows_of(const Tensors& inputs, std::int64_t dim) {
+  const auto first = std::ranges::find_if(inputs, is_cut);
+  if (first == inputs.end() || first->dim() <= dim || first->size(dim) == 0) {
+    fail(kForward,
+         ": no argument has rows to share out; pass a tensor with the samples along dimension ",
+         dim);
   }
   for (const at::Tensor& input : inputs) {
-    if (has_rows(input) ? input.size(0) != first->size(0) : is_trainable(input)) {
-      fail(kForward, ": every tensor argument is cut along dimension 0, but two have the shapes ",
-           first->sizes(), " and ", input.sizes(), "; use forward_backward for other arguments");
+    if (is_cut(input) ? input.dim() <= dim || input.size(dim) != first->size(dim)
+                      : is_trainable(input)) {
+      fail(kForward, ": every tensor argument is cut along dimension ", dim,
+           ", but two have the shapes ", first->sizes(), " and ", input.sizes(),
+           "; use forward_backward for other arguments");
     }
   }
-  return first->size(0);
+  return first->size(dim);
 }
 
+// A stock loader without workers draws from the main stream for each sample, and slices may be
+// uneven. The processes are part of this form's recipe, so all may skip to the furthest position.
 std::int64_t rows_in_all_processes(JobState& job, std::int64_t rows) {
+  Generator& main = job.main_generator();
+  const std::string own =
+      WireWriter().integer(rows).integer(static_cast<std::int64_t>(main.draws())).bytes();
   std::int64_t total = 0;
-  for (const std::string& message :
-       job.communicator().all_gather(job.call(kForward), WireWriter().integer(rows).bytes())) {
-    total += WireReader(message).integer();
+  for (const std::string& message : job.communicator().all_gather({kForward}, own)) {
+    WireReader reader(message);
+    total += reader.integer();
+    main.seek(main.step(), std::max<std::uint64_t>(main.draws(), reader.integer()));
   }
   return total;
 }
 
-Tensors cut(const Tensors& inputs, Range rows) {
-  const bool differentiable = at::GradMode::is_enabled();
+Tensors cut(const Tensors& inputs, std::int64_t dim, Range rows) {
   Tensors shard;
   for (const at::Tensor& input : inputs) {
-    shard.push_back(!input.defined()  ? input
-                    : has_rows(input) ? input.detach().slice(0, rows.begin, rows.end).clone()
-                                      : input.clone());
-    if (differentiable && is_trainable(input)) {
+    const at::Tensor part = is_cut(input) ? input.detach().slice(dim, rows.begin, rows.end) : input;
+    shard.push_back(part.defined() ? part.clone() : part);
+    if (at::GradMode::is_enabled() && is_trainable(input)) {
       shard.back().requires_grad_();
     }
   }
   return shard;
 }
 
-Tensors join(std::vector<ShardGraph>& shards) {
+bool can_join(const at::Tensor& a, const at::Tensor& b, std::int64_t dim) {
+  return a.dim() > dim && a.dim() == b.dim() &&
+         a.sizes().slice(0, dim) == b.sizes().slice(0, dim) &&
+         a.sizes().slice(dim + 1) == b.sizes().slice(dim + 1);
+}
+
+Tensors join(std::vector<ShardGraph>& shards, std::int64_t dim) {
   Tensors joined(shards.front().outputs.size());
   for (std::size_t output = 0; output < joined.size(); ++output) {
     const at::Tensor& first = shards.front().outputs[output];
@@ -92,17 +109,18 @@ Tensors join(std::vector<ShardGraph>& shards) {
              ": the replicas returned different numbers of tensors; use forward_backward");
       }
       const at::Tensor& part = shard.outputs[output];
-      if (first.defined() && (part.dim() == 0 || part.sizes().slice(1) != first.sizes().slice(1))) {
-        fail(kForward, ": results are joined along dimension 0, but two replicas' have the shapes ",
-             first.sizes(), " and ", part.sizes(), "; use forward_backward for such results");
+      if (first.defined() && !can_join(first, part, dim)) {
+        fail(kForward, ": results are joined along dimension ", dim,
+             ", but two replicas' have the shapes ", first.sizes(), " and ", part.sizes(),
+             "; use forward_backward for such results");
       }
-      shard.rows.push_back({end, end + (part.defined() ? part.size(0) : 0)});
+      shard.rows.push_back({end, end + (part.defined() ? part.size(dim) : 0)});
       end = shard.rows.back().end;
       if (part.defined()) {
         parts.push_back(part.detach());
       }
     }
-    joined[output] = parts.empty() ? at::Tensor() : at::cat(parts);
+    joined[output] = parts.empty() ? at::Tensor() : at::cat(parts, dim);
   }
   return joined;
 }
@@ -111,6 +129,7 @@ Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
   model->job().check_caller("The backward pass of DetDDP::forward");
   PassOptions backward_options = options;
   backward_options.what = "The backward pass of DetDDP::forward";
+  backward_options.resumes = position;
   backward_options.gradients = true;
   backward_options.buffers = false;
   // The caller's loss is a mean over this process's slice, and the job's is over all of them.
@@ -127,8 +146,9 @@ Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
     for (std::size_t output = 0; output < gradients.size(); ++output) {
       if (gradients[output].defined() && is_trainable(shard.outputs[output])) {
         roots.push_back(shard.outputs[output]);
-        seeds.push_back(
-            gradients[output].slice(0, shard.rows[output].begin, shard.rows[output].end) * share);
+        seeds.push_back(gradients[output].slice(model->batch_dim(), shard.rows[output].begin,
+                                                shard.rows[output].end) *
+                        share);
       }
     }
     if (!keep_graph) {
@@ -147,9 +167,10 @@ Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
       parts.push_back(gradient.defined() ? gradient : at::zeros_like(shard.inputs[input]));
     }
     // In the caller's scale again: whatever made the input may be a wrapped model too.
-    results.push_back(at::cat(parts).mul_(1 / share));
+    results.push_back(at::cat(parts, model->batch_dim()).mul_(1 / share));
   }
-  Tensors of_parameters = pass.sums().front().take_gradients(pass.totals());
+  Tensors of_parameters = pass.take_gradients(pass.sums().front());
+  pass.commit();
   for (const std::size_t parameter : trainable_parameters) {
     results.push_back(std::move(of_parameters[parameter]));
   }
@@ -254,7 +275,11 @@ Tensors drop_in_forward(Model& model, const Tensors& inputs, const ForwardShard&
     fail(kForward, " was called inside accumulate, which cannot see its loss; scale the loss and ",
          "call backward() several times, or use forward_backward");
   }
-  const std::int64_t rows = rows_of(inputs);
+  const std::int64_t rows = rows_of(inputs, model.batch_dim());
+  const bool training = differentiable && model.master().root()->is_training();
+  if (training) {
+    stop_if_asked(model);
+  }
   const Range ranks{job.ranks().begin, std::min(job.ranks().end, job.ranks().begin + rows)};
 
   const auto forwarded = c10::make_intrusive<Forwarded>();
@@ -263,30 +288,36 @@ Tensors drop_in_forward(Model& model, const Tensors& inputs, const ForwardShard&
                         .shape = {.size = rows_in_all_processes(job, rows)},
                         .ranks = ranks,
                         .samples = rows,
-                        .training = differentiable && model.master().root()->is_training(),
+                        .training = training,
                         .buffers = true};
+  forwarded->position = model.position;
   forwarded->shards.resize(ranks.size());
 
   Pass pass(model, forwarded->options);
   pass.run([&](Turn& turn) {
     const std::int64_t index = turn.rank() - ranks.begin;
     ShardGraph& shard = forwarded->shards[index];
-    shard.inputs = cut(inputs, Range{0, rows}.part(index, ranks.size()));
+    shard.inputs = cut(inputs, model.batch_dim(), Range{0, rows}.part(index, ranks.size()));
+    turn.trace("input", [&] { return digest(shard.inputs); });
     // A module may work in place on its input, which autograd forbids on a leaf.
     Tensors arguments = shard.inputs;
     for (at::Tensor& argument : arguments) {
       argument = is_trainable(argument) ? argument.clone() : argument;
     }
     shard.outputs = forward(ReplicaBase(turn), arguments);
+    turn.trace("output", [&] { return digest(shard.outputs); });
     if (differentiable) {
       shard.buffers = turn.copy_of(model).lend_buffers();
       shard.stream = turn.generator();
     }
   });
 
-  Tensors joined = join(forwarded->shards);
-  pass.write_buffers();
-  model.position.advance(forwarded->options.training);
+  Tensors joined = join(forwarded->shards, model.batch_dim());
+  if (training && !std::exchange(model.trained_by_forward, true) && job.trace() != nullptr) {
+    job.trace()->add_facts("recipe", kForward,
+                           {{"processes", concat(job.communicator().processes())}});
+  }
+  pass.commit();
   return differentiable ? attach({std::move(joined), {}, forwarded}, inputs) : joined;
 }
 

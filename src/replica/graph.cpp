@@ -1,6 +1,5 @@
 #include "replica/graph.h"
 
-#include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 #include <string_view>
@@ -13,10 +12,9 @@ GraphSurvey survey_graph(at::TensorList roots) {
   using torch::autograd::Node;
 
   GraphSurvey survey;
-  ska::flat_hash_set<const Node*> seen;
   std::vector<const Node*> pending;
   const auto reach = [&](const Node* node) {
-    if (node != nullptr && seen.insert(node).second) {
+    if (node != nullptr && survey.nodes.insert(node).second) {
       pending.push_back(node);
     }
   };

@@ -1,6 +1,8 @@
 #include "replica/lease.h"
 
+#include <ATen/TensorOperators.h>
 #include <c10/core/InferenceMode.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include <optional>
 #include <utility>
@@ -25,6 +27,18 @@ class OutsideInferenceMode {
   std::optional<c10::InferenceMode> guard_;
 };
 
+Lease::Hooks& hooks_of(const at::Tensor& parameter) {
+  return torch::autograd::impl::materialize_autograd_meta(parameter)->hooks_;
+}
+
+std::int64_t versions_of(const Tensors& tensors) {
+  std::int64_t versions = 0;
+  for (const at::Tensor& tensor : tensors) {
+    versions += tensor._version();
+  }
+  return versions;
+}
+
 }  // namespace
 
 Lease::Lease(Model& model, std::size_t slot, bool eval_mode)
@@ -33,8 +47,9 @@ Lease::Lease(Model& model, std::size_t slot, bool eval_mode)
   const Master& master = model.master();
   if (copy_->is_master()) {
     first_buffers_ = copy_->lend_buffers();
-    for (NamedTensor named : master.parameters().tensors) {
+    for (const NamedTensor& named : master.parameters().tensors) {
       master_gradients_.push_back(std::exchange(named.tensor.mutable_grad(), {}));
+      master_hooks_.push_back(std::exchange(hooks_of(named.tensor), {}));
     }
   } else {
     copy_->follow_parameters(master);
@@ -43,6 +58,7 @@ Lease::Lease(Model& model, std::size_t slot, bool eval_mode)
     }
   }
   copy_->reset_buffers(first_buffers_);
+  first_buffer_versions_ = versions_of(first_buffers_);
 
   for (const NamedModule& layer : master.parts().modules) {
     master_modes_.push_back(layer.module->is_training());
@@ -51,7 +67,7 @@ Lease::Lease(Model& model, std::size_t slot, bool eval_mode)
 
   first_versions_.reserve(master.parameters().size());
   for (std::size_t parameter = 0; parameter < master.parameters().size(); ++parameter) {
-    first_versions_.push_back(version_of(parameter));
+    first_versions_.push_back(versions_of(copy_->leaves(parameter)));
   }
 }
 
@@ -64,17 +80,12 @@ Lease::~Lease() {
     }
   }
   if (copy_->is_master()) {
+    for (std::size_t parameter = 0; parameter < master_hooks_.size(); ++parameter) {
+      hooks_of(copy_->leaves(parameter).front()) = std::move(master_hooks_[parameter]);
+    }
     copy_->restore_buffers(first_buffers_);
     copy_->set_modes(master_modes_);
   }
-}
-
-std::int64_t Lease::version_of(std::size_t parameter) const {
-  std::int64_t version = 0;
-  for (const at::Tensor& leaf : copy_->leaves(parameter)) {
-    version += leaf._version();
-  }
-  return version;
 }
 
 bool Lease::has_gradients() const {
@@ -107,9 +118,14 @@ bool Lease::changed_buffer(std::size_t index) const {
   return !same_bits(copy_->buffer(index), first_buffers_[index]);
 }
 
-void Lease::check_parameters() const {
+void Lease::check_shared_tensors() const {
+  if (versions_of(first_buffers_) != first_buffer_versions_) {
+    fail(
+        "a callback changed the wrapped module's own buffers; call replica->forward, not the "
+        "module that you wrapped");
+  }
   for (std::size_t parameter = 0; parameter < first_versions_.size(); ++parameter) {
-    if (version_of(parameter) != first_versions_[parameter]) {
+    if (versions_of(copy_->leaves(parameter)) != first_versions_[parameter]) {
       fail("it wrote to the parameter \"", model_->master().parameters()[parameter].name,
            "\", which all replicas share; change weights between calls, or make it a buffer");
     }

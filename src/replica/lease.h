@@ -1,5 +1,7 @@
 #pragma once
 
+#include <torch/csrc/autograd/function_hook.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -12,6 +14,8 @@ namespace detddp::detail {
 /// If the copy is the master itself, the lease's end puts back everything that it changed.
 class Lease {
  public:
+  using Hooks = std::vector<std::unique_ptr<torch::autograd::FunctionPreHook>>;
+
   Lease(Model& model, std::size_t slot, bool eval_mode);
   ~Lease();
   Lease(const Lease&) = delete;
@@ -25,18 +29,18 @@ class Lease {
   at::Tensor take_gradient(std::size_t parameter) const;
   bool changed_buffer(std::size_t index) const;
 
-  /// Throws `Error` if a parameter was written to.
-  void check_parameters() const;
+  /// Throws `Error` if a parameter, or a buffer of the master's, was written to.
+  void check_shared_tensors() const;
 
  private:
-  std::int64_t version_of(std::size_t parameter) const;
-
   Model* model_;
   Copy* copy_;
   Tensors first_buffers_;
   std::vector<std::int64_t> first_versions_;
   std::vector<bool> master_modes_;
+  std::int64_t first_buffer_versions_ = 0;
   Tensors master_gradients_;
+  std::vector<Hooks> master_hooks_;
 };
 
 }  // namespace detddp::detail

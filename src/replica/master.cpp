@@ -1,11 +1,15 @@
 #include "replica/master.h"
 
+#include <torch/nn/modules/conv.h>
 #include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
 
 #include <algorithm>
 #include <unordered_map>
 
+#include "support/dense.h"
 #include "support/error.h"
+#include "support/hash.h"
 
 namespace detddp::detail {
 namespace {
@@ -34,8 +38,8 @@ struct OwnParameters : Module {
   static const auto& of(const Module& module) { return module.*&OwnParameters::parameters_; }
 };
 
-std::vector<const void*> members_of(const Module& module) {
-  std::vector<const void*> members;
+std::vector<const void*> members_of(const Module& module, const at::Tensor* weight) {
+  std::vector<const void*> members{weight != nullptr ? weight->unsafeGetTensorImpl() : nullptr};
   for (const ModulePtr& child : module.children()) {
     members.push_back(child.get());
   }
@@ -53,7 +57,21 @@ std::optional<std::size_t> find(const Distinct& list, const at::Tensor* tensor) 
                                      : std::nullopt;
 }
 
+template <typename... Layers>
+at::Tensor* weight_of_any(Module& module) {
+  at::Tensor* weight = nullptr;
+  ((weight = module.as<Layers>() != nullptr ? &module.as<Layers>()->weight : weight), ...);
+  return weight;
+}
+
 }  // namespace
+
+at::Tensor* weight_member(Module& module) {
+  namespace nn = torch::nn;
+  return weight_of_any<nn::LinearImpl, nn::EmbeddingImpl, nn::EmbeddingBagImpl, nn::Conv1dImpl,
+                       nn::Conv2dImpl, nn::Conv3dImpl, nn::ConvTranspose1dImpl,
+                       nn::ConvTranspose2dImpl, nn::ConvTranspose3dImpl>(module);
+}
 
 ModuleParts::ModuleParts(const ModulePtr& root) { collect({"", root}, *this); }
 
@@ -83,7 +101,8 @@ Master::Master(const ModulePtr& root)
   }
   for (const NamedModule& layer : parts_.modules) {
     inspect(layer);
-    members_.push_back(members_of(*layer.module));
+    weight_members_.push_back(weight_member(*layer.module));
+    members_.push_back(members_of(*layer.module, weight_members_.back()));
   }
 }
 
@@ -124,10 +143,25 @@ Fields Master::fields() const {
   return fields;
 }
 
+std::uint64_t Master::spot_check(std::uint64_t turn) const {
+  constexpr std::size_t kSpot = 256;
+  std::uint64_t hash = 0;
+  for (const auto* list : {&parameters_, &buffers_}) {
+    for (const NamedTensor& named : list->tensors) {
+      if (named.tensor.numel() > 0 && named.tensor.is_non_overlapping_and_dense()) {
+        const auto bytes = elements<const std::byte>(named.tensor);
+        const std::size_t start = turn % (((bytes.size() - 1) / kSpot) + 1) * kSpot;
+        hash = XXH3_64bits_withSeed(&bytes[start], std::min(kSpot, bytes.size() - start), hash);
+      }
+    }
+  }
+  return hash;
+}
+
 void Master::check_structure() const {
   for (std::size_t index = 0; index < members_.size(); ++index) {
     const auto& [name, module] = parts_.modules[index];
-    if (members_of(*module) != members_[index]) {
+    if (members_of(*module, weight_members_[index]) != members_[index]) {
       fail("DetDDP: a submodule or parameter of ",
            name.empty() ? "the module" : concat('"', name, '"'),
            " was added, removed or replaced after wrapping; wrap the changed module anew");

@@ -33,6 +33,10 @@ struct ModuleParts {
   std::vector<NamedTensor> buffers;
 };
 
+/// The `weight` member of a linear, embedding or convolution layer, or null. People tie layers by
+/// assigning to it, which changes what the layer computes with and no registered name.
+at::Tensor* weight_member(torch::nn::Module& module);
+
 /// A list of tensors without its repeats.
 struct Distinct {
   explicit Distinct(const std::vector<NamedTensor>& all);
@@ -68,6 +72,9 @@ class Master {
   /// Each tensor's dtype, shape and strides.
   Fields fields() const;
 
+  /// A hash of a few bytes of every tensor. Successive values of `turn` cover all of them.
+  std::uint64_t spot_check(std::uint64_t turn) const;
+
   /// Throws `Error` if a submodule or parameter was added, removed or replaced since construction.
   void check_structure() const;
 
@@ -79,7 +86,8 @@ class Master {
   Distinct buffers_;
   std::vector<RunningStatistics> statistics_;
   std::vector<bool> sparse_;
-  /// By module: its children, then its parameters.
+  /// By module: its `weight_member`, and then that one's tensor, its children and its parameters.
+  std::vector<const at::Tensor*> weight_members_;
   std::vector<std::vector<const void*>> members_;
 };
 

@@ -33,8 +33,11 @@ at::Tensor Meeting::meet(std::int64_t rank, std::string place, at::Tensor value,
   std::unique_lock lock(mutex_);
   const std::uint64_t round = rounds_;
   arrive({rank, State::Waiting, std::move(place), std::move(value)}, combine);
-  round_held_.wait(lock, [&] { return over_ || rounds_ != round; });
-  turn_free_.wait(lock, [&] { return free_turns_ > 0; });
+  if (!round_held_.wait_for(lock, job_->options().timeout(),
+                            [&] { return over_ || rounds_ != round; })) {
+    give_up();
+  }
+  turn_free_.wait(lock, [&] { return over_ || free_turns_ > 0; });
   --free_turns_;
   if (over_) {
     fail("another replica failed, or did not reach this synchronised layer");
@@ -47,6 +50,18 @@ bool Meeting::leave(std::int64_t rank, bool failed) {
   const bool in_time = !over_;
   arrive({rank, failed ? State::Failed : State::Done, "its end", {}}, nullptr);
   return in_time;
+}
+
+void Meeting::give_up() {
+  const auto late = std::ranges::find(stops_, State::Running, &Stop::state) - stops_.begin();
+  const std::string reason = concat(
+      "DetDDP: rank ", ranks_.begin + late, " did not reach a synchronised layer in time; ",
+      "a callback must hold no lock across one, and if it is only slow, raise DETDDP_TIMEOUT");
+  job_->communicator().close(reason);
+  error_ = std::make_exception_ptr(ReplicaError(reason, ranks_.begin + late, nullptr));
+  over_ = true;
+  round_held_.notify_all();
+  turn_free_.notify_all();
 }
 
 void Meeting::stand_by() {
@@ -103,6 +118,7 @@ void Meeting::hold_round(Combine combine) {
     error_ = std::current_exception();
     over_ = true;
   }
+  std::ranges::fill(stops_, Stop());
   stopped_ = 0;
   ++rounds_;
   round_held_.notify_all();

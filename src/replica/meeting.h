@@ -42,16 +42,17 @@ class Meeting {
   void rethrow_error() const;
 
  private:
-  enum class State : std::uint8_t { Waiting, Done, Failed };
+  enum class State : std::uint8_t { Running, Waiting, Done, Failed };
   struct Stop {
     std::int64_t rank = 0;
-    State state = State::Done;
+    State state = State::Running;
     std::string place;
     at::Tensor value;
   };
 
   void arrive(Stop stop, Combine combine);
   void hold_round(Combine combine);
+  void give_up();
   std::vector<Stop> exchange_stops();
 
   JobState* job_;

@@ -2,6 +2,10 @@
 
 #include <detddp/random_scope.h>
 
+#include <exception>
+#include <iostream>
+
+#include "replica/call_trace.h"
 #include "support/dense.h"
 #include "support/error.h"
 
@@ -10,9 +14,16 @@ namespace detddp::detail {
 std::shared_ptr<Model> Model::wrap(const std::shared_ptr<JobState>& job, ModulePtr module,
                                    const Factory& factory, const DetDDPOptions& options) {
   job->check_caller("DetDDP");
+  check_range("DetDDP: batch_dim", options.batch_dim(), 0, 63);
   // The number of copies is layout, so they must not consume a stream. Replaying the master's
   // draws also gives them its random members that are neither parameters nor buffers.
   Generator stream = job->generator("copy");
+  if (module && !module->parameters().empty() && job->drew_before_job() &&
+      job->main_generator().draws() == 0) {
+    job->notify("built early",
+                "DetDDP: the module was built before the Job, so its initial weights do not "
+                "follow from the seed; unless you load them, make the Job first");
+  }
   if (!module && factory) {
     stream = current_generator();
     module = factory();
@@ -24,6 +35,9 @@ std::shared_ptr<Model> Model::wrap(const std::shared_ptr<JobState>& job, ModuleP
   model->member_->owner = model;
   model->take_weights_of_process_0();
   model->make_copies(factory, stream);
+  if (Trace* trace = job->trace()) {
+    trace->add_facts("recipe", "model " + model->name(), model->master_.fields());
+  }
   return model;
 }
 
@@ -37,7 +51,21 @@ std::shared_ptr<Model> Model::named(const JobState& job, const std::string& name
 }
 
 Model::Model(std::shared_ptr<JobState> job, const ModulePtr& module, const DetDDPOptions& options)
-    : job_(std::move(job)), master_(module), member_(job_->enrol("model", options.name())) {}
+    : job_(std::move(job)),
+      batch_dim_(options.batch_dim()),
+      master_(module),
+      member_(job_->enrol("model", options.name())) {}
+
+Model::~Model() {
+  if (job_->trace() == nullptr || job_->has_ended() || std::uncaught_exceptions() > 0) {
+    return;
+  }
+  try {
+    CallTrace(*this, "end", {}).write({});
+  } catch (const std::exception& error) {
+    std::cerr << "detddp: " << error.what() << '\n';
+  }
+}
 
 void Model::take_weights_of_process_0() {
   Communicator& communicator = job_->communicator();
@@ -81,8 +109,8 @@ void Model::make_copies(const Factory& factory, const Generator& stream) {
     fail(problem, ", and Sync needs a copy for each replica", remedy);
   }
   if (count > 1) {
-    job_->notices().report("copies of " + name(),
-                           concat(problem, ", so its replicas run in turn on one thread", remedy));
+    job_->notify("copies of " + name(),
+                 concat(problem, ", so its replicas run in turn on one thread", remedy));
   }
   copies_.clear();
   copies_.push_back(std::make_unique<Copy>(master_, master_.parts()));

@@ -41,8 +41,14 @@ class Model : public std::enable_shared_from_this<Model> {
 
   Model(std::shared_ptr<JobState> job, const ModulePtr& module, const DetDDPOptions& options);
 
+  /// Traces the last weights, which no later call will.
+  ~Model();
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
   JobState& job() const { return *job_; }
   const std::string& name() const { return member_->name; }
+  std::int64_t batch_dim() const { return batch_dim_; }
   const Master& master() const { return master_; }
 
   /// Whether the replicas must take turns with the master itself.
@@ -53,6 +59,8 @@ class Model : public std::enable_shared_from_this<Model> {
   Generator generator(std::int64_t rank, bool training) const;
 
   ModelPosition position;
+  /// Whether `DetDDP::forward` has trained it, which puts the number of processes in the recipe.
+  bool trained_by_forward = false;
   Metrics metrics;
   /// Set while `accumulate` runs.
   Accumulation* accumulation = nullptr;
@@ -62,6 +70,7 @@ class Model : public std::enable_shared_from_this<Model> {
   void make_copies(const Factory& factory, const Generator& stream);
 
   std::shared_ptr<JobState> job_;
+  std::int64_t batch_dim_;
   Master master_;
   std::shared_ptr<Member> member_;
   std::vector<std::unique_ptr<Copy>> copies_;

@@ -18,6 +18,9 @@ namespace detddp::detail {
 
 using Totals = std::map<std::string, at::Tensor>;
 
+/// The key of a metric's total is this and its name.
+inline constexpr std::string_view kMetricKeyStart = "the metric ";
+
 /// What one pass sums for one model. Dense gradients and running statistics go into buckets.
 /// Sparse gradients, and rank 0's other buffers, go into the pass's tally.
 class ModelSums {

@@ -43,6 +43,7 @@ std::string explain(const std::exception_ptr& cause) {
 Pass::Pass(Model& model, const PassOptions& options)
     : model_(&model),
       options_(options),
+      trace_(model, options.what, options.shape, options.resumes),
       slots_(cut_into_slots(model, options.ranks)),
       own_sums_(&sums_of(model)) {
   tallies_.reserve(slots_.size());
@@ -66,16 +67,18 @@ ModelSums& Pass::sums_of(Model& model) {
   return sums_.emplace_back(model, options_.gradients, options_.buffers, slots_);
 }
 
-void Pass::agree(const ModelSums& sums) {
+Call Pass::call_of(const ModelSums& sums) const {
   JobState& job = model_->job();
-  if (!job.communicator().alone()) {
-    const BatchShape& shape = options_.shape;
-    job.communicator().agree(
-        job.call(concat(options_.what, options_.gradients ? "" : " without gradients",
-                        " of model \"", sums.model().name(), "\" at step ", model_->position.steps,
-                        ", on ", shape.size, " samples of epoch ", shape.epoch, " batch ",
-                        shape.index, ", with trainable parameters ", sums.fingerprint())));
+  if (job.communicator().alone()) {
+    return {};
   }
+  const BatchShape& shape = options_.shape;
+  Call call =
+      job.call(concat(options_.what, options_.gradients ? "" : " without gradients", " of model \"",
+                      sums.model().name(), "\" at step ", model_->position.steps, ", on ",
+                      shape.size, " samples, with trainable parameters ", sums.fingerprint()));
+  call.weights = sums.model().master().spot_check(model_->position.steps);
+  return call;
 }
 
 void Pass::run(Body body) {
@@ -83,17 +86,19 @@ void Pass::run(Body body) {
   const JobState::Busy busy(job);
   const ThreadModes modes(job.options().intra_op_threads());
 
+  const Call call = call_of(*own_sums_);
+
   // One more thread sends buckets while backward goes on, unless the replicas need the transport.
   const bool overlap = !job.communicator().alone() && !meeting_;
   if (!overlap) {
-    agree(*own_sums_);
+    job.communicator().agree(call);
   }
   job.pool().run(std::ssize(slots_) + (overlap ? 1 : 0), [&](std::int64_t slot) {
     const ThreadModes::Guard guard(modes);
     if (slot < std::ssize(slots_)) {
       run_slot(slot, body);
     } else {
-      agree(*own_sums_);
+      job.communicator().agree(call);
       own_sums_->reduction().sum_across_processes();
     }
   });
@@ -130,7 +135,10 @@ bool Pass::take_turn(std::size_t slot, std::int64_t rank, Body body) {
   std::exception_ptr error;
   try {
     Turn turn(*this, slot, rank);
-    body(turn);
+    {
+      const OperatorLog log(trace_.operator_file(rank));
+      body(turn);
+    }
     turn.finish();
   } catch (...) {
     error = std::current_exception();
@@ -200,7 +208,7 @@ std::vector<std::string> Pass::exchange_reports() {
 void Pass::sum_joined_model(const std::string& name) {
   JobState& job = model_->job();
   ModelSums& sums = sums_of(*Model::named(job, name));
-  agree(sums);
+  job.communicator().agree(call_of(sums));
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
     sums.reduction().close(slot);
   }
@@ -212,11 +220,24 @@ void Pass::sum_joined_model(const std::string& name) {
   sums.reduction().sum_across_processes();
 }
 
-void Pass::write_buffers() {
+Tensors Pass::take_gradients(ModelSums& sums) {
+  Tensors gradients = sums.take_gradients(totals_);
+  trace_.add_gradients(sums.model(), gradients);
+  return gradients;
+}
+
+void Pass::commit() {
   const at::NoGradGuard no_grad;
   for (ModelSums& sums : sums_) {
-    sums.write_buffers(totals_);
+    if (options_.buffers) {
+      sums.write_buffers(totals_);
+      trace_.add_buffers(sums.model());
+    }
   }
+  if (!options_.resumes) {
+    model_->position.advance(options_.training);
+  }
+  trace_.write(totals_);
 }
 
 }  // namespace detddp::detail

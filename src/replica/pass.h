@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "reduce/tally.h"
+#include "replica/call_trace.h"
 #include "replica/meeting.h"
 #include "replica/model_sums.h"
 #include "replica/turn.h"
@@ -26,6 +27,9 @@ struct PassOptions {
   /// This process's ranks that have samples, and how many they have together.
   Range ranks;
   std::int64_t samples = 0;
+
+  /// Set if this is the backward pass of an earlier call, to the model's position then.
+  std::optional<ModelPosition> resumes;
 
   /// Whether the replicas draw from the training stream.
   bool training = false;
@@ -55,7 +59,9 @@ class Pass {
   Totals& totals() { return totals_; }
   /// Of each model that a replica used, the called one first.
   std::list<ModelSums>& sums() { return sums_; }
-  void write_buffers();
+  Tensors take_gradients(ModelSums& sums);
+  /// Writes the masters' buffers, moves the model's streams on, and adds the call to the trace.
+  void commit();
 
   // For the turns:
 
@@ -75,7 +81,7 @@ class Pass {
     std::exception_ptr cause;
   };
 
-  void agree(const ModelSums& sums);
+  Call call_of(const ModelSums& sums) const;
   void run_slot(std::size_t slot, Body body);
   bool take_turn(std::size_t slot, std::int64_t rank, Body body);
   void note(Failure failure);
@@ -84,6 +90,7 @@ class Pass {
 
   Model* model_;
   PassOptions options_;
+  CallTrace trace_;
   std::vector<Range> slots_;
   std::vector<Tally> tallies_;
   std::optional<Meeting> meeting_;

@@ -85,13 +85,14 @@ struct Statistics {
 };
 
 struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& input,
-                            const at::Tensor& weight, const at::Tensor& bias,
-                            const Statistics& statistics) {
+  // The second result lets a backward pass start at this layer without keeping the first alive.
+  static Tensors forward(AutogradContext* context, const at::Tensor& input,
+                         const at::Tensor& weight, const at::Tensor& bias,
+                         const Statistics& statistics) {
     context->save_for_backward({input, weight, statistics.mean, statistics.variance});
     context->saved_data["statistics"] =
         std::tuple(statistics.place, statistics.count, statistics.eps);
-    return statistics.apply(input, weight, bias);
+    return {statistics.apply(input, weight, bias), at::zeros({})};
   }
 
   // With y the normalised input, and means over all replicas, the input's gradient is
@@ -149,7 +150,7 @@ void update_running(const MaybeTensor& running, const at::Tensor& value, double 
 at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const MaybeTensor& bias,
                       const MaybeTensor& running_mean, const MaybeTensor& running_var,
                       bool training, double momentum, double eps, bool cudnn_enabled) {
-  const Turn* turn = Turn::current();
+  Turn* turn = Turn::current();
   if (turn == nullptr || turn->meeting() == nullptr || !training || in_instance_norm) {
     return at::compositeimplicitautograd::batch_norm(input, weight, bias, running_mean, running_var,
                                                      training, momentum, eps, cudnn_enabled);
@@ -182,8 +183,12 @@ at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const 
   const Statistics statistics{place, count, moments[1].to(wide.scalar_type(), false, /*copy=*/true),
                               (moments[2] * (1 / std::max(count, 1.0))).to(wide.scalar_type()),
                               eps};
-  return SyncBatchNorm::apply(wide, per_channel(weight, 1), per_channel(bias, 0), statistics)
-      .to(input.scalar_type());
+  const Tensors results =
+      SyncBatchNorm::apply(wide, per_channel(weight, 1), per_channel(bias, 0), statistics);
+  if (results[1].requires_grad()) {
+    turn->add_synchronised(results[1]);
+  }
+  return results[0].to(input.scalar_type());
 }
 
 at::Tensor instance_norm(const at::Tensor& input, const MaybeTensor& weight,

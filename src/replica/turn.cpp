@@ -1,5 +1,7 @@
 #include "replica/turn.h"
 
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <algorithm>
@@ -74,7 +76,34 @@ void Turn::record(const std::string& key, const at::Tensor& value) {
   }
 }
 
+void Turn::trace(const char* stage, c10::function_ref<std::string()> value) {
+  if (job().trace() != nullptr) {
+    const OperatorLog mute;
+    const std::string text = value();
+    const at::Tensor bytes = at::empty({std::ssize(text)}, at::kByte);
+    std::ranges::copy(text, static_cast<char*>(bytes.data_ptr()));
+    record(trace_key(stage, rank_), bytes);
+  }
+}
+
+void Turn::backward_for_others(at::Tensor loss) {
+  Tensors anchors = std::exchange(synchronised_, {});
+  if (!anchors.empty() && loss.requires_grad()) {
+    const GraphSurvey graph = survey_graph(loss);
+    std::erase_if(anchors, [&](const at::Tensor& anchor) {
+      return graph.nodes.count(anchor.grad_fn().get()) == 0;
+    });
+  }
+  loss.reset();
+  if (!anchors.empty()) {
+    const Tensors seeds(anchors.size(), at::zeros({}));
+    backward(std::move(anchors), seeds, {}, /*keep_graph=*/false);
+  }
+}
+
 void Turn::hand_over_gradient(const Use& use, std::size_t parameter) {
+  // Which sums this triggers depends on the layout.
+  const OperatorLog mute;
   use.sums->add_gradient(slot_, rank_, parameter, use.lease.take_gradient(parameter),
                          pass_->tally(slot_));
 }
@@ -88,9 +117,10 @@ void Turn::refuse_leaf(const at::Tensor& leaf) const {
       }
     }
   }
-  fail("its loss depends on a trainable tensor of shape ", leaf.sizes(),
-       " that is not the replica's own; register it in the module, reach a second wrapped model ",
-       "with replica.local(other), or use its detach()");
+  fail(
+      "its loss depends on a trainable tensor of shape ", leaf.sizes(),
+      " that is not the replica's own; register it in the module, reach a second wrapped model ",
+      "with replica.local(other), or use its detach(), as in shard.data.detach().requires_grad_()");
 }
 
 void Turn::backward(Tensors roots, const Tensors& seeds, const Tensors& inputs, bool keep_graph) {
@@ -98,6 +128,7 @@ void Turn::backward(Tensors roots, const Tensors& seeds, const Tensors& inputs, 
     fail("it called backward() itself; return the loss, and use torch::autograd::grad for ",
          "gradients that the loss needs");
   }
+  synchronised_.clear();
   GraphSurvey graph = survey_graph(roots);
   std::vector<WeakTensor> foreign;
   std::erase_if(graph.leaves, [&](const at::Tensor& leaf) {
@@ -136,7 +167,7 @@ void Turn::backward(Tensors roots, const Tensors& seeds, const Tensors& inputs, 
   // A leaf that dies with the graph was the replica's temporary, as in a gradient penalty.
   roots.clear();
   for (const WeakTensor& leaf : foreign) {
-    if (auto alive = leaf.lock(); alive && !keep_graph) {
+    if (auto alive = leaf.lock(); alive) {
       refuse_leaf(at::Tensor(std::move(alive)));
     }
   }
@@ -146,7 +177,7 @@ void Turn::finish() {
   const at::NoGradGuard no_grad;
   const PassOptions& options = pass_->options();
   for (const Use& use : uses_) {
-    use.lease.check_parameters();
+    use.lease.check_shared_tensors();
     const std::size_t parameters = use.lease.model().master().parameters().size();
     for (std::size_t parameter = 0; options.gradients && parameter < parameters; ++parameter) {
       hand_over_gradient(use, parameter);
@@ -156,6 +187,7 @@ void Turn::finish() {
                             pass_->tally(slot_));
     }
   }
+  trace("draws", [&] { return concat(generator().draws()); });
   for (auto& [key, value] : records_) {
     pass_->tally(slot_).add(key, rank_, std::move(value));
   }

@@ -43,6 +43,17 @@ class Turn {
   /// Adds a dense value to one of the pass's named totals.
   void record(const std::string& key, const at::Tensor& value);
 
+  /// Adds this replica's value at one stage to the job's trace. `value` is called only if there is
+  /// one.
+  void trace(const char* stage, c10::function_ref<std::string()> value);
+
+  /// Notes a synchronised layer by a scalar result of its autograd node.
+  void add_synchronised(at::Tensor anchor) { synchronised_.push_back(std::move(anchor)); }
+  /// For a replica whose loss counts for nothing, and may be NaN. Its inputs still moved the
+  /// others' statistics, so it runs backward from its synchronised layers, with no gradient of its
+  /// own.
+  void backward_for_others(at::Tensor loss);
+
   /// Runs backward into the copies' leaves and `inputs`, at most once in a turn. Throws `Error` if
   /// the graph reaches another trainable leaf that outlives it, whose gradient would be lost.
   void backward(Tensors roots, const Tensors& seeds, const Tensors& inputs, bool keep_graph);
@@ -68,6 +79,7 @@ class Turn {
   std::unique_lock<std::mutex> shared_module_lock_;
   std::list<Use> uses_;
   std::map<std::string, at::Tensor> records_;
+  Tensors synchronised_;
 };
 
 }  // namespace detddp::detail

@@ -1,9 +1,9 @@
 #include "support/variables.h"
 
-#include <charconv>
 #include <cstdlib>
 
 #include "support/error.h"
+#include "support/numbers.h"
 
 namespace detddp::detail {
 
@@ -21,10 +21,8 @@ std::optional<std::int64_t> integer_variable(const char* name, std::int64_t low,
   if (!text) {
     return std::nullopt;
   }
-  std::int64_t value = 0;
-  const char* end = text->data() + text->size();
-  const auto [stop, error] = std::from_chars(text->data(), end, value);
-  if (error != std::errc() || stop != end || value < low || value > high) {
+  const auto value = from_text<std::int64_t>(*text);
+  if (!value || *value < low || *value > high) {
     fail("the variable ", name, " is \"", *text, "\"; set it to a whole number from ", low, " to ",
          high);
   }

@@ -12,8 +12,7 @@
 namespace detddp::detail {
 namespace {
 
-constexpr std::int64_t kUndefined = -1;
-constexpr std::int64_t kSparse = -2;
+enum Kind : std::uint8_t { Undefined, Dense, Sparse };
 
 }  // namespace
 
@@ -28,18 +27,27 @@ WireWriter& WireWriter::text(std::string_view value) {
   return *this;
 }
 
-WireWriter& WireWriter::tensor(const at::Tensor& value) {
-  if (!value.defined()) {
-    return integer(kUndefined);
-  }
-  integer(value.is_sparse() ? kSparse : static_cast<std::int64_t>(value.scalar_type()));
+WireWriter& WireWriter::sizes(const at::Tensor& value) {
   integer(value.dim());
   for (const std::int64_t size : value.sizes()) {
     integer(size);
   }
-  if (value.is_sparse()) {
-    return integer(value.is_coalesced() ? 1 : 0).tensor(value._indices()).tensor(value._values());
+  return *this;
+}
+
+WireWriter& WireWriter::form(const at::Tensor& value) {
+  return integer(static_cast<std::int64_t>(value.scalar_type())).sizes(value);
+}
+
+WireWriter& WireWriter::tensor(const at::Tensor& value) {
+  if (!value.defined()) {
+    return integer(Undefined);
   }
+  if (value.is_sparse()) {
+    integer(Sparse).sizes(value).integer(value.is_coalesced() ? 1 : 0);
+    return tensor(value._indices()).tensor(value._values());
+  }
+  integer(Dense).form(value);
   const at::Tensor dense = row_major(value);
   const auto content = elements<const char>(dense);
   bytes_.append(content.begin(), content.end());
@@ -63,21 +71,31 @@ std::int64_t WireReader::integer() {
 
 std::string_view WireReader::text() { return take(integer()); }
 
+std::vector<std::int64_t> WireReader::sizes() {
+  std::vector<std::int64_t> shape(integer());
+  std::ranges::generate(shape, [&] { return integer(); });
+  return shape;
+}
+
+at::Tensor WireReader::form() {
+  const auto type = static_cast<at::ScalarType>(integer());
+  return at::empty(sizes(), at::dtype(type));
+}
+
 at::Tensor WireReader::tensor() {
   const std::int64_t kind = integer();
-  if (kind == kUndefined) {
+  if (kind == Undefined) {
     return {};
   }
-  std::vector<std::int64_t> sizes(integer());
-  std::ranges::generate(sizes, [&] { return integer(); });
-  if (kind == kSparse) {
+  if (kind == Sparse) {
+    const std::vector<std::int64_t> shape = sizes();
     const bool coalesced = integer() != 0;
     const at::Tensor indices = tensor();
     const at::Tensor values = tensor();
-    return at::_sparse_coo_tensor_unsafe(indices, values, sizes,
+    return at::_sparse_coo_tensor_unsafe(indices, values, shape,
                                          values.options().layout(at::kSparse), coalesced);
   }
-  at::Tensor value = at::empty(sizes, at::dtype(static_cast<at::ScalarType>(kind)));
+  at::Tensor value = form();
   std::ranges::copy(take(value.nbytes()), elements<char>(value).begin());
   return value;
 }

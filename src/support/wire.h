@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace detddp::detail {
 
@@ -17,9 +18,14 @@ class WireWriter {
   /// Dense, sparse or undefined.
   WireWriter& tensor(const at::Tensor& value);
 
+  /// A dense tensor's dtype and shape, without its values.
+  WireWriter& form(const at::Tensor& value);
+
   const std::string& bytes() const { return bytes_; }
 
  private:
+  WireWriter& sizes(const at::Tensor& value);
+
   std::string bytes_;
 };
 
@@ -31,9 +37,12 @@ class WireReader {
   std::int64_t integer();
   std::string_view text();
   at::Tensor tensor();
+  /// An uninitialised tensor.
+  at::Tensor form();
 
  private:
   std::string_view take(std::size_t size);
+  std::vector<std::int64_t> sizes();
 
   std::string_view rest_;
 };

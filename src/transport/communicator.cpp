@@ -16,15 +16,17 @@ namespace {
 struct Frame {
   std::uint64_t call_hash = 0;
   std::uint64_t main_draws = 0;
+  std::uint64_t weights = 0;
   std::uint64_t payload_size = 0;
-  std::array<char, 232> what{};
+  std::array<char, 224> what{};
   std::array<char, 768> payload{};
 
   bool holds_payload() const { return payload_size <= payload.size(); }
 };
 
 Frame make_frame(const Call& call, std::string_view payload) {
-  Frame frame{XXH3_64bits(call.what.data(), call.what.size()), call.main_draws, payload.size()};
+  Frame frame{XXH3_64bits(call.what.data(), call.what.size()), call.main_draws, call.weights,
+              payload.size()};
   call.what.copy(frame.what.data(), frame.what.size() - 1);
   if (frame.holds_payload()) {
     std::ranges::copy(payload, frame.payload.begin());
@@ -45,6 +47,11 @@ void check_same_call(std::span<const Frame> frames) {
       fail("before [", first.what.data(), "], process ", peer, " took ", frames[peer].main_draws,
            " draws from the main random stream, but process 0 took ", first.main_draws,
            "; for work that only some processes do, open a RandomScope on job.generator(name)");
+    }
+    if (frames[peer].weights != first.weights) {
+      fail("before [", first.what.data(), "], process ", peer,
+           " has other weights than process 0; load or ",
+           "edit them alike in all, and use a parameter only inside the wrapped module's calls");
     }
   }
 }

@@ -18,6 +18,8 @@ struct Call {
   std::string what;
   /// Draws taken from the main random stream.
   std::uint64_t main_draws = 0;
+  /// A hash of some of the called model's weights.
+  std::uint64_t weights = 0;
 };
 
 /// Collectives of bytes that first check that every process is making the same call. A mismatch

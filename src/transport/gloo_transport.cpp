@@ -135,7 +135,7 @@ class GlooTransport final : public Transport {
   template <typename Transfer>
   Work post(const Transfer& transfer, int tag) noexcept {
     try {
-      // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): tensors have no const form.
+      // Tensors have no const form.
       void* data = const_cast<std::byte*>(transfer.bytes.data());
       std::vector<at::Tensor> bytes{at::from_blob(data, {std::ssize(transfer.bytes)}, at::kByte)};
       const auto peer = static_cast<int>(transfer.peer);

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace detddp {
@@ -15,6 +16,8 @@ struct LoaderOptions;
 }
 
 namespace detddp::detail {
+
+struct Sampling;
 
 using AnyShard = std::shared_ptr<void>;
 
@@ -34,9 +37,15 @@ class LoaderCore {
   LoaderCore& operator=(const LoaderCore&) = delete;
 
   /// Starts a pass, ending any other, and returns its number.
-  std::uint64_t start(std::int64_t epoch, std::int64_t first_batch);
+  std::uint64_t start(std::int64_t epoch, std::optional<std::int64_t> first_batch);
+  void keep_position(std::uint64_t pass);
   std::optional<Batch<AnyShard>> next(std::uint64_t pass);
   void stop(std::uint64_t pass) noexcept;
+
+  const std::string& name() const;
+  const Sampling& sampling() const;
+  DataPosition position() const;
+  void restore(DataPosition position);
 
  private:
   struct State;

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "audit/operator_log.h"
+#include "support/fields.h"
+#include "support/file.h"
+
+namespace detddp::detail {
+
+inline constexpr std::int64_t kTraceFormat = 1;
+
+/// One call of a model, as one line of a trace. See docs/formats.md.
+struct CallRecord {
+  using Digests = std::map<std::string, std::string>;
+
+  std::string call;
+  std::string model;
+  std::int64_t step = 0;
+  std::int64_t evaluations = 0;
+  std::int64_t epoch = 0;
+  std::int64_t batch = 0;
+
+  /// By stage, such as "weights" or "input", then by tensor name or rank.
+  std::map<std::string, Digests> stages;
+
+  // The values of DETDDP_TRACE_OPERATORS that ask for the operators which lead to this record.
+  std::string place_of_weights() const { return "before/" + model + "/" + std::to_string(step); }
+  std::string place_of_input() const {
+    return "loader/" + std::to_string(epoch) + "/" + std::to_string(batch);
+  }
+  std::string place_of_replicas() const {
+    return call + "/" + model + "/" + std::to_string(step) + "/" + std::to_string(evaluations);
+  }
+};
+
+/// The traces in a folder, oldest first.
+std::vector<std::filesystem::path> traces_in(const std::filesystem::path& folder);
+
+/// A job's trace. Every process has one, and only process 0's writes lines. Thread-safe.
+class Trace {
+ public:
+  /// Starts a new file in `folder`, and leaves earlier ones alone.
+  Trace(const std::filesystem::path& folder, bool writes, const Fields& recipe,
+        const Fields& layout);
+
+  bool writes() const { return file_.has_value(); }
+
+  /// Facts that were not known at the start. `kind` is "recipe" or "layout".
+  void add_facts(const char* kind, const std::string& owner, const Fields& fields);
+  void add_notice(const std::string& text);
+  void add_call(const CallRecord& record);
+
+  bool logs_operators() const { return observer_.has_value(); }
+  /// Where `who` should log its operators, if those of this `place` were asked for.
+  std::optional<std::filesystem::path> operator_file(const std::string& place,
+                                                     const std::string& who) const;
+
+  /// The log of the job's thread from one call to the next, in which the optimizer runs.
+  std::optional<OperatorLog> between_calls;
+
+ private:
+  void write(const std::string& line);
+
+  std::filesystem::path folder_;
+  std::optional<std::string> operators_place_;
+  std::optional<OperatorObserver> observer_;
+  std::mutex mutex_;
+  std::optional<File> file_;
+};
+
+}  // namespace detddp::detail

@@ -1,0 +1,291 @@
+#include <ATen/ops/tensor.h>
+#include <detddp/checkpoint.h>
+
+#include <functional>
+#include <vector>
+
+#include "audit/environment.h"
+#include "audit/optimizer_state.h"
+#include "checkpoint/archive.h"
+#include "checkpoint/job_file.h"
+#include "checkpoint/optimizer_part.h"
+#include "data/sampler_state.h"
+#include "job/startup.h"
+#include "replica/model.h"
+#include "support/dense.h"
+#include "support/error.h"
+
+namespace detddp {
+namespace {
+
+using detail::Archive;
+using detail::concat;
+using detail::JobState;
+
+std::string label(const char* kind, const std::string& name) {
+  return name.empty() ? kind : concat(kind, " ", name);
+}
+
+// A tied tensor is stored once, under its first name.
+void archive_weights(Archive& archive, const torch::nn::Module& module, const std::string& name,
+                     detail::WeightNames& names) {
+  for (const auto& tensors : {module.named_parameters(), module.named_buffers()}) {
+    for (const auto& named : tensors) {
+      const std::string key = name.empty() ? named.key() : name + "." + named.key();
+      if (names.emplace(named->unsafeGetTensorImpl(), key).second) {
+        archive.weights(key, named.value());
+      }
+    }
+  }
+}
+
+void archive_streams(Archive& archive, const std::string& key, detail::Model& model) {
+  if (model.accumulation != nullptr) {
+    detail::fail(
+        "it was called inside accumulate, whose gradients it cannot hold; call it between steps");
+  }
+  archive.require(key + "/stream", model.name());
+  const detail::ModelPosition position{
+      archive.exchange(key + "/steps", model.position.steps),
+      archive.exchange(key + "/evaluations", model.position.evaluations)};
+  const std::int64_t processes = model.job().communicator().processes();
+  const std::int64_t bound_to =
+      archive.exchange(key + "/processes", model.trained_by_forward ? processes : 0);
+  if (bound_to != 0 && bound_to != processes) {
+    archive.refuse(
+        concat("was trained through DetDDP::forward on ", bound_to,
+               " processes, whose number is then part of the recipe; resume on as many"));
+  }
+  archive.on_commit([&model, position, bound_to] {
+    model.position = position;
+    model.trained_by_forward = bound_to != 0;
+  });
+}
+
+DataPosition exchange_position(Archive& archive, const std::string& key,
+                               const detail::Sampling& sampling, DataPosition position) {
+  for (const detail::Field& field : sampling.fields()) {
+    archive.require(key + "/" + field.name, field.value);
+  }
+  position = {archive.exchange(key + "/epoch", position.epoch),
+              archive.exchange(key + "/batch", position.batch)};
+  sampling.check_position(key, position.epoch, position.batch);
+  return position;
+}
+
+// Another machine is no reason to refuse, since the run can go on, only not with the same bits.
+void archive_environment(Archive& archive, JobState& job) {
+  constexpr std::string_view kPrefix = "environment/";
+  auto& values = archive.snapshot().values;
+  std::string changes;
+  for (const auto& [name, value] : detail::environment_fields()) {
+    const auto [stored, added] = values.emplace(concat(kPrefix, name), value);
+    if (!added && stored->second != value) {
+      changes +=
+          concat(changes.empty() ? "" : ", ", name, " was ", stored->second, " and is ", value);
+    }
+  }
+  if (archive.loading()) {
+    std::erase_if(values, [&](const auto& entry) { return entry.first.starts_with(kPrefix); });
+  }
+  if (!changes.empty() && job.communicator().process() == 0) {
+    job.notify("environment", "since the checkpoint was saved, " + changes +
+                                  "; from here on the bits may differ from an unbroken run's");
+  }
+}
+
+std::vector<std::uint8_t> exchange_bytes(Archive& archive, const std::string& key,
+                                         const std::vector<std::uint8_t>& bytes) {
+  const at::Tensor stored = archive.exchange(key, at::tensor(at::ArrayRef(bytes)));
+  if (!stored.defined() || stored.is_sparse() || stored.scalar_type() != at::kByte) {
+    archive.refuse(
+        concat("has a \"", key, "\" of another type; add it as the type it was saved as"));
+  }
+  const auto content = detail::elements<const std::uint8_t>(stored);
+  return {content.begin(), content.end()};
+}
+
+}  // namespace
+
+struct Checkpoint::Parts {
+  using Part = std::function<void(Archive&)>;
+
+  std::shared_ptr<JobState> job;
+  std::vector<Part> facts;
+  std::vector<std::pair<const torch::nn::Module*, std::string>> modules;
+  std::vector<std::pair<torch::optim::Optimizer*, std::string>> optimizers;
+  std::vector<Part> others;
+
+  // In the order in which a mismatch is best explained.
+  void visit(Archive& archive) const {
+    const at::NoGradGuard no_grad;
+    for (const detail::Field& field : detail::recipe_fields(job->options())) {
+      archive.require("recipe/" + field.name, field.value);
+    }
+    for (const Part& fact : facts) {
+      fact(archive);
+    }
+    detail::WeightNames names;
+    for (const auto& [module, name] : modules) {
+      detail::WeightNames own;
+      archive_weights(archive, *module, name, own);
+      names.merge(own);
+    }
+    for (const auto& [optimizer, name] : optimizers) {
+      archive_optimizer(archive, label("optimizer", name), *optimizer, names);
+    }
+    for (const Part& part : others) {
+      part(archive);
+    }
+    Generator& main = job->main_generator();
+    archive.on_commit(
+        [&main, step = archive.exchange("main stream/step", main.step()),
+         draws = archive.exchange("main stream/draws", main.draws())] { main.seek(step, draws); });
+    archive_environment(archive, *job);
+  }
+
+  bool load(const std::filesystem::path& file, bool may_be_absent) const {
+    job->check_caller("Checkpoint::load");
+    std::optional<detail::Snapshot> snapshot = detail::read_together(*job, file, may_be_absent);
+    if (!snapshot) {
+      return false;
+    }
+    Archive archive(std::move(*snapshot), file.string());
+    detail::together(*job, "Checkpoint::load", [&] {
+      visit(archive);
+      archive.check_all_taken();
+    });
+    archive.commit();
+    return true;
+  }
+
+  template <typename Number>
+  void add_number(Number& value, const std::string& name) {
+    others.emplace_back([&value, key = "value/" + name](Archive& archive) {
+      archive.on_commit([&value, stored = archive.exchange(key, value)] { value = stored; });
+    });
+  }
+};
+
+Checkpoint::Checkpoint(const Job& job) : parts_(std::make_unique<Parts>(JobState::of(job))) {}
+Checkpoint::~Checkpoint() = default;
+Checkpoint::Checkpoint(Checkpoint&&) noexcept = default;
+Checkpoint& Checkpoint::operator=(Checkpoint&&) noexcept = default;
+
+Checkpoint& Checkpoint::add(DetDDPBase& ddp, const std::string& name) {
+  parts_->others.emplace_back([model = ddp.model_, key = label("model", name)](Archive& archive) {
+    archive_streams(archive, key, *model);
+  });
+  return add(*ddp.master(), name);
+}
+
+Checkpoint& Checkpoint::add(torch::nn::Module& module, const std::string& name) {
+  parts_->modules.emplace_back(&module, name);
+  return *this;
+}
+
+Checkpoint& Checkpoint::add(torch::optim::Optimizer& optimizer, const std::string& name) {
+  detail::kind_of(optimizer, "Checkpoint::add");
+  parts_->optimizers.emplace_back(&optimizer, name);
+  return *this;
+}
+
+Checkpoint& Checkpoint::add_loader(const std::shared_ptr<detail::LoaderCore>& loader,
+                                   const std::string& name) {
+  parts_->others.emplace_back([loader, key = label("loader", name)](Archive& archive) {
+    archive.require(key + "/stream", loader->name());
+    const DataPosition position =
+        exchange_position(archive, key, loader->sampling(), loader->position());
+    archive.on_commit([loader, position] { loader->restore(position); });
+  });
+  return *this;
+}
+
+Checkpoint& Checkpoint::add_sampler(const DetSampler& sampler, std::size_t prefetch,
+                                    const std::string& name) {
+  parts_->others.emplace_back([state = detail::SamplerState::of(sampler), prefetch,
+                               key = label("loader", name)](Archive& archive) {
+    const DataPosition position = exchange_position(
+        archive, key, state->sampling, state->consumed(static_cast<std::int64_t>(prefetch)));
+    archive.on_commit([state, position] { state->seek(position, /*is_restored=*/true); });
+  });
+  return *this;
+}
+
+Checkpoint& Checkpoint::add(std::int64_t& value, const std::string& name) {
+  parts_->add_number(value, name);
+  return *this;
+}
+
+Checkpoint& Checkpoint::add(double& value, const std::string& name) {
+  parts_->add_number(value, name);
+  return *this;
+}
+
+// As a tensor, since the header holds only UTF-8.
+Checkpoint& Checkpoint::add(std::string& value, const std::string& name) {
+  parts_->others.emplace_back([&value, key = "value/" + name](Archive& archive) {
+    const auto bytes = exchange_bytes(archive, key, {value.begin(), value.end()});
+    archive.on_commit([&value, bytes] { value.assign(bytes.begin(), bytes.end()); });
+  });
+  return *this;
+}
+
+Checkpoint& Checkpoint::add(Generator& value, const std::string& name) {
+  parts_->others.emplace_back([&value, key = "value/" + name](Archive& archive) {
+    archive.on_commit([&value, stored = Generator::from_state(exchange_bytes(
+                                   archive, key, value.state()))] { value = stored; });
+  });
+  return *this;
+}
+
+Checkpoint& Checkpoint::add(at::Tensor& value, const std::string& name) {
+  parts_->others.emplace_back([&value, key = "value/" + name](Archive& archive) {
+    archive.on_commit([&value, stored = archive.exchange(key, value)] {
+      if (value.defined() && stored.defined() && value.options().type_equal(stored.options()) &&
+          value.sizes() == stored.sizes() && value.is_non_overlapping_and_dense() &&
+          !value.is_sparse()) {
+        value.detach().copy_(stored);
+      } else {
+        value = stored;
+      }
+    });
+  });
+  return *this;
+}
+
+Checkpoint& Checkpoint::require(const std::string& name, const std::string& value) {
+  parts_->facts.emplace_back(
+      [key = "recipe/" + name, value](Archive& archive) { archive.require(key, value); });
+  return *this;
+}
+
+void Checkpoint::save(const std::filesystem::path& file) const {
+  JobState& job = *parts_->job;
+  job.check_caller("Checkpoint::save");
+  job.communicator().agree(job.call("Checkpoint::save"));
+  detail::together(job, "Checkpoint::save", [&] {
+    if (job.communicator().process() == 0) {
+      Archive archive;
+      parts_->visit(archive);
+      detail::write_snapshot(file, archive.snapshot());
+    }
+  });
+}
+
+void Checkpoint::load(const std::filesystem::path& file) {
+  parts_->load(file, /*may_be_absent=*/false);
+}
+bool Checkpoint::resume(const std::filesystem::path& file) {
+  return parts_->load(file, /*may_be_absent=*/true);
+}
+
+void load_weights(torch::nn::Module& module, const std::filesystem::path& file,
+                  const std::string& name) {
+  Archive archive(detail::read_snapshot(file), file.string());
+  detail::WeightNames names;
+  archive_weights(archive, module, name, names);
+  archive.commit();
+}
+
+}  // namespace detddp

@@ -1,0 +1,44 @@
+#pragma once
+
+// What the reader and the writer of checkpoint files share. See docs/formats.md.
+
+#include <c10/core/ScalarType.h>
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace detddp::detail {
+
+inline constexpr std::int64_t kCheckpointFormat = 1;
+inline constexpr const char* kMetadataKey = "__metadata__";
+inline constexpr const char* kFormatKey = "detddp.format";
+inline constexpr const char* kChecksumKey = "detddp.checksum";
+
+/// The header starts with this and the checksum's digits, which count as zeros in the checksum.
+inline constexpr std::string_view kHeaderStart = R"({"__metadata__":{"detddp.checksum":")";
+inline constexpr std::size_t kChecksumDigits = 32;
+
+struct StoredType {
+  std::string_view name;
+  c10::ScalarType type;
+};
+
+inline constexpr auto kStoredTypes = std::to_array<StoredType>({{"F64", c10::kDouble},
+                                                                {"F32", c10::kFloat},
+                                                                {"F16", c10::kHalf},
+                                                                {"BF16", c10::kBFloat16},
+                                                                {"F8_E4M3", c10::kFloat8_e4m3fn},
+                                                                {"F8_E5M2", c10::kFloat8_e5m2},
+                                                                {"C64", c10::kComplexFloat},
+                                                                {"I64", c10::kLong},
+                                                                {"I32", c10::kInt},
+                                                                {"I16", c10::kShort},
+                                                                {"I8", c10::kChar},
+                                                                {"U64", c10::kUInt64},
+                                                                {"U32", c10::kUInt32},
+                                                                {"U16", c10::kUInt16},
+                                                                {"U8", c10::kByte},
+                                                                {"BOOL", c10::kBool}});
+
+}  // namespace detddp::detail

@@ -1,0 +1,82 @@
+#include "checkpoint/job_file.h"
+
+#include <ATen/ops/empty.h>
+
+#include "support/dense.h"
+#include "support/error.h"
+#include "support/wire.h"
+
+namespace detddp::detail {
+namespace {
+
+constexpr const char* kLoad = "Checkpoint::load";
+
+std::string outline_of(const Snapshot& snapshot) {
+  WireWriter writer;
+  writer.integer(std::ssize(snapshot.values));
+  for (const auto& [key, value] : snapshot.values) {
+    writer.text(key).text(value);
+  }
+  for (const auto& [key, tensor] : snapshot.tensors) {
+    writer.text(key).form(tensor);
+  }
+  return writer.bytes();
+}
+
+Snapshot from_outline(std::string_view outline) {
+  Snapshot snapshot;
+  WireReader reader(outline);
+  for (std::int64_t values = reader.integer(); values > 0; --values) {
+    const std::string_view key = reader.text();
+    snapshot.values.emplace(key, reader.text());
+  }
+  while (!reader.done()) {
+    const std::string_view key = reader.text();
+    snapshot.tensors.emplace(key, reader.form());
+  }
+  return snapshot;
+}
+
+}  // namespace
+
+void together(JobState& job, const char* what, c10::function_ref<void()> work) {
+  std::string problem;
+  try {
+    work();
+  } catch (const std::exception&) {
+    problem = concat(what, ": ", describe(std::current_exception()));
+  }
+  for (const std::string& message : job.communicator().all_gather({what}, problem)) {
+    if (!message.empty()) {
+      fail(message);
+    }
+  }
+}
+
+std::optional<Snapshot> read_together(JobState& job, const std::filesystem::path& file,
+                                      bool may_be_absent) {
+  Communicator& communicator = job.communicator();
+  std::optional<Snapshot> snapshot;
+  together(job, kLoad, [&] {
+    if (communicator.process() == 0 && (!may_be_absent || std::filesystem::exists(file))) {
+      snapshot = read_snapshot(file);
+    }
+  });
+  if (communicator.alone()) {
+    return snapshot;
+  }
+
+  const std::string outline =
+      communicator.all_gather({kLoad}, snapshot ? outline_of(*snapshot) : "").front();
+  if (outline.empty()) {
+    return std::nullopt;
+  }
+  Snapshot shared;
+  together(job, kLoad, [&] { shared = snapshot ? std::move(*snapshot) : from_outline(outline); });
+  for (const auto& entry : shared.tensors) {
+    communicator.broadcast(elements<std::byte>(entry.second), 0);
+  }
+  return shared;
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,22 @@
+#pragma once
+
+// One file for all of a job's processes, which need not share a disk.
+
+#include <c10/util/FunctionRef.h>
+
+#include <filesystem>
+#include <optional>
+
+#include "checkpoint/snapshot_file.h"
+#include "job/job_state.h"
+
+namespace detddp::detail {
+
+/// Every process calls it. If `work` throws in any, all throw `Error` with the first one's message.
+void together(JobState& job, const char* what, c10::function_ref<void()> work);
+
+/// Process 0's file, in every process. Nothing if it does not exist and `may_be_absent`.
+std::optional<Snapshot> read_together(JobState& job, const std::filesystem::path& file,
+                                      bool may_be_absent);
+
+}  // namespace detddp::detail

@@ -1,0 +1,111 @@
+#include <fcntl.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "audit/hasher.h"
+#include "checkpoint/file_layout.h"
+#include "checkpoint/snapshot_file.h"
+#include "support/dense.h"
+#include "support/error.h"
+#include "support/file.h"
+#include "support/json.h"
+
+namespace detddp::detail {
+namespace {
+
+namespace fs = std::filesystem;
+using Entry = std::pair<std::string, at::Tensor>;
+
+std::string header_of(const Snapshot& snapshot, const std::vector<Entry>& entries) {
+  Json metadata = snapshot.values;
+  metadata[kFormatKey] = std::to_string(kCheckpointFormat);
+  // Joined by hand, so that the checksum comes first and the tensors in the order of their bytes.
+  std::string header =
+      concat(kHeaderStart, std::string(kChecksumDigits, '0'), "\",", metadata.dump().substr(1));
+  std::uint64_t offset = 0;
+  for (const auto& [name, tensor] : entries) {
+    const auto* stored = std::ranges::find(kStoredTypes, tensor.scalar_type(), &StoredType::type);
+    if (stored == kStoredTypes.end()) {
+      fail("safetensors has no dtype for \"", name, "\", which is ", tensor.scalar_type(),
+           "; convert it to another");
+    }
+    const Json entry = {{"dtype", stored->name},
+                        {"shape", tensor.sizes().vec()},
+                        {"data_offsets", {offset, offset + tensor.nbytes()}}};
+    header += "," + Json(name).dump() + ":" + entry.dump();
+    offset += tensor.nbytes();
+  }
+  header += "}";
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  if (header.size() > kMaxHeaderBytes || 8 + header.size() + offset > kMaxCheckpointBytes) {
+    fail("a checkpoint may have 1 TiB and a header of 64 MiB, but this would have ", offset,
+         " bytes and one of ", header.size(), "; split it into several");
+  }
+  return header;
+}
+
+void write_content(const File& file, const std::string& header, const std::vector<Entry>& entries) {
+  Hasher checksum;
+  const auto put = [&](std::span<const std::byte> bytes) {
+    checksum.bytes(bytes);
+    file.write(bytes);
+  };
+  const std::uint64_t header_size = header.size();
+  put(std::as_bytes(std::span(&header_size, 1)));
+  put(std::as_bytes(std::span(header)));
+  for (const Entry& entry : entries) {
+    const at::Tensor dense = row_major(entry.second);
+    put(elements<const std::byte>(dense));
+  }
+  const std::string digits = checksum.hex();
+  file.seek(sizeof(header_size) + kHeaderStart.size());
+  file.write(std::as_bytes(std::span(digits)));
+}
+
+// Follows links, even one whose target is yet to be made, so that the rename leaves them be.
+fs::path target_of(const fs::path& path) {
+  fs::path target = fs::weakly_canonical(fs::absolute(path));
+  while (fs::is_symlink(target)) {
+    target = fs::weakly_canonical(target.parent_path() / fs::read_symlink(target));
+  }
+  if (!path.has_filename() || (fs::exists(target) && !fs::is_regular_file(target))) {
+    fail("\"", path.string(), "\" is not a regular file; give the path of one");
+  }
+  return target;
+}
+
+}  // namespace
+
+void write_snapshot(const fs::path& path, const Snapshot& snapshot) {
+  // Widest elements first, so that every tensor is aligned for a reader that maps the file.
+  std::vector<Entry> entries(snapshot.tensors.begin(), snapshot.tensors.end());
+  std::ranges::stable_sort(entries, std::greater<>(),
+                           [](const Entry& entry) { return entry.second.element_size(); });
+  const std::string header = header_of(snapshot, entries);
+
+  const fs::path target = target_of(path);
+  fs::create_directories(target.parent_path());
+  // One fixed name, so that killed runs leave one such file and not a pile.
+  const File partial(target.string() + ".partial", O_WRONLY | O_CREAT | O_NOFOLLOW);
+  if (!partial.try_lock()) {
+    fail("another run is saving to ", path.string(), "; give each run its own file");
+  }
+  try {
+    partial.truncate();
+    if (std::error_code ignored; fs::exists(target)) {
+      fs::permissions(partial.path(), fs::status(target).permissions() | fs::perms::owner_write,
+                      ignored);
+    }
+    write_content(partial, header, entries);
+    partial.sync();
+    fs::rename(partial.path(), target);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(partial.path(), ignored);
+    throw;
+  }
+  File(target.parent_path(), O_RDONLY | O_DIRECTORY).sync();
+}
+
+}  // namespace detddp::detail
