@@ -64,16 +64,30 @@ void declare(CLI::App& app, TrainerFlags& flags, const TrainerInfo& info) {
   number("--bucket-kb", flags.bucket_kb, 1, kLarge,
          "Size of the pieces that gradients are summed in");
   app.add_option("--local-rank,--local_rank", "Ignored; some launchers pass it");
+
+  app.option_defaults()->group("State");
+  CLI::Option* checkpoint = app.add_option("--checkpoint", flags.checkpoint,
+                                           "A file to resume from if it exists, and to save to");
+  number("--checkpoint-every", flags.checkpoint_every, 1, kLarge, "Steps between saves")
+      ->needs(checkpoint);
+  app.add_option("--trace", flags.trace, "A folder for a trace, which `detddp diff` compares");
 }
 
 }  // namespace
 
 detddp::JobOptions TrainerFlags::job_options() const {
-  auto options = detddp::JobOptions(seed, replicas).batchnorm(batchnorm).threads(threads);
+  auto options =
+      detddp::JobOptions(seed, replicas).batchnorm(batchnorm).threads(threads).trace(trace);
   if (bucket_kb) {
     options.bucket_bytes(*bucket_kb << 10);
   }
   return options;
+}
+
+void say(const detddp::Job& job, const std::string& line) {
+  if (job.process() == 0) {
+    std::cout << line << '\n' << std::flush;
+  }
 }
 
 int run_trainer(int argc, char** argv, const TrainerInfo& info,
@@ -88,6 +102,9 @@ int run_trainer(int argc, char** argv, const TrainerInfo& info,
     return 0;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
+  } catch (const Stopped& stopped) {
+    std::cerr << std::string(stopped.what()) + "\n";
+    return stopped.status;
   } catch (const c10::Error& error) {
     problem = error.what_without_backtrace();
   } catch (const std::exception& error) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,10 @@ struct TrainerFlags {
   std::optional<std::int64_t> workers;
   std::optional<std::int64_t> bucket_kb;
 
+  std::optional<std::string> checkpoint;
+  std::optional<std::int64_t> checkpoint_every;
+  std::optional<std::string> trace;
+
   detddp::JobOptions job_options() const;
 };
 
@@ -35,6 +40,16 @@ struct TrainerInfo {
   /// The first is the default.
   std::vector<std::string> models;
 };
+
+/// Ends a trainer that a signal has stopped, with the status that the signal would have given.
+struct Stopped : std::runtime_error {
+  Stopped(const std::string& message, int signal)
+      : std::runtime_error(message), status(128 + signal) {}
+  int status;
+};
+
+/// Prints a line from process 0.
+void say(const detddp::Job& job, const std::string& line);
 
 /// Parses the command line and calls `train`. Reports any error, and returns the exit status.
 int run_trainer(int argc, char** argv, const TrainerInfo& info, void (*train)(const TrainerFlags&));

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "common/progress.h"
+#include "common/saver.h"
 #include "common/trainer_flags.h"
 #include "train_images/dataset.h"
 #include "train_images/image_data.h"
@@ -26,12 +27,6 @@ torch::Tensor classify(detddp::Replica<torch::nn::SequentialImpl>& replica,
 
 void train(const TrainerFlags& flags) {
   const detddp::Job job(flags.job_options());
-  const auto say = [&](const std::string& line) {
-    if (job.process() == 0) {
-      std::cout << line << '\n' << std::flush;
-    }
-  };
-
   const ImageData data = load_image_data(flags.data);
   const auto loader_of = [&](auto dataset, const LabelledImages& split, bool shuffle) {
     return detddp::make_data_loader(dataset.map(torch::data::transforms::Stack<>()),
@@ -48,36 +43,52 @@ void train(const TrainerFlags& flags) {
   });
   torch::optim::Adam optimizer(ddp.parameters());
 
-  say(std::format("data: {} training and {} test images from {}", data.train.labels.size(0),
-                  data.test.labels.size(0), data.source));
-  say(std::format("recipe: model {}, seed {}, replicas {}, batch {}", flags.model, job.seed(),
-                  job.replicas(), flags.batch));
-  say(std::format("layout: CPU, processes {}, threads {}", job.processes(), job.threads()));
+  say(job, std::format("data: {} training and {} test images from {}", data.train.labels.size(0),
+                       data.test.labels.size(0), data.source));
+  say(job, std::format("recipe: model {}, seed {}, replicas {}, batch {}", flags.model, job.seed(),
+                       job.replicas(), flags.batch));
+  say(job, std::format("layout: CPU, processes {}, threads {}", job.processes(), job.threads()));
+
+  detddp::Checkpoint checkpoint(job);
+  checkpoint.require("model", flags.model)
+      .require("data", detddp::digest({data.train.images, data.train.labels}));
+  checkpoint.add(ddp).add(optimizer).add(train_loader);
+  const Saver saver(job, flags, std::move(checkpoint));
 
   const std::int64_t batches = train_loader.batches();
   const std::int64_t steps = flags.steps.value_or(flags.epochs * batches);
-  for (std::int64_t step = 0; step < steps;) {
-    const std::int64_t epoch = step / batches;
+  auto step = static_cast<std::int64_t>(ddp.steps());
+  if (step > steps) {
+    throw std::runtime_error(std::format(
+        "the checkpoint is at step {}, past the {} that were asked for; raise --steps or --epochs",
+        step, steps));
+  }
+  // A run that was saved after an epoch's last batch has yet to evaluate that epoch.
+  while (step < steps || train_loader.position().batch == batches) {
+    const auto [epoch, first_batch] = train_loader.position();
     optimizer.param_groups().front().options().set_lr(learning_rate(epoch));
-    Progress progress(epoch, std::min(batches - (step % batches), steps - step),
-                      job.process() == 0);
-    for (auto& batch : train_loader.epoch(epoch, step % batches)) {
+    Progress progress(epoch, std::min(batches - first_batch, steps - step), job.process() == 0);
+    for (auto& batch : train_loader.epoch(epoch)) {
       optimizer.zero_grad();
       const torch::Tensor loss = ddp.forward_backward(batch, classify);
       optimizer.step();
       progress.add_step(batch.size(), loss.item<double>(), ddp.metrics().mean("correct"));
-      if (++step == steps) {
+      saver.after_step(++step);
+      if (step == steps && step % batches != 0) {
         break;
       }
     }
-    say(progress.finish());
+    if (first_batch < batches) {
+      say(job, progress.finish());
+    }
     if (step % batches == 0) {
       const detddp::Metrics metrics = ddp.evaluate(
           test_loader.epoch(0), [](auto& replica, auto& shard) { classify(replica, shard); });
-      say(std::format("test accuracy {:.4f}", metrics.mean("correct")));
+      say(job, std::format("test accuracy {:.4f}", metrics.mean("correct")));
     }
   }
-  say("digest " + detddp::digest(*ddp.module(), optimizer));
+  saver.save();
+  say(job, "digest " + detddp::digest(*ddp.module(), optimizer));
 }
 
 }  // namespace

@@ -1,17 +1,21 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "cli/commands.h"
 #include "cli/process_group.h"
 #include "support/error.h"
 #include "transport/launch.h"
 
 namespace {
 
+constexpr int kSame = 0;
+constexpr int kDiffers = 1;
 constexpr int kError = 2;
 
 int dispatch(int argc, char** argv) {
   namespace cli = detddp::cli;
   CLI::App app("Launches and checks deterministic training runs.", "detddp");
+  app.footer("The exit status is 0 for \"same\", 1 for \"differs\", and 2 for an error.");
   app.require_subcommand(1);
   app.set_version_flag("--version", DETDDP_VERSION);
 
@@ -20,16 +24,47 @@ int dispatch(int argc, char** argv) {
   run->add_option("-n,--processes", command.processes, "How many")
       ->required()
       ->check(CLI::Range(std::int64_t{1}, detddp::detail::kMaxProcesses));
-  run->add_option("command", command.arguments, "After --: the program and its arguments")
-      ->required();
+
+  std::optional<std::int64_t> steps;
+  CLI::App* verify =
+      app.add_subcommand("verify", "Run a program under several layouts, and compare the bits");
+  verify->add_option("--steps", steps, "Stop each run after this many steps")
+      ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 62));
+  for (CLI::App* launching : {run, verify}) {
+    launching->add_option("command", command.arguments, "After --: the program and its arguments")
+        ->required();
+  }
+
+  std::string first;
+  std::string second;
+  CLI::App* diff = app.add_subcommand("diff", "Say where two traces or two checkpoints differ");
+  diff->add_option("A", first, "A trace, its folder, or a checkpoint")->required();
+  diff->add_option("B", second, "Another of the same kind")->required();
+
+  bool as_json = false;
+  CLI::App* env =
+      app.add_subcommand("env", "Print what the bits depend on here, and warn of risky settings");
+  for (CLI::App* reporting : {diff, env}) {
+    reporting->add_flag("--json", as_json, "Print one JSON object");
+  }
 
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kError;
+    return app.exit(error) == 0 ? kSame : kError;
   }
-  cli::run_job(command);
-  return 0;
+  if (*diff) {
+    return cli::diff(first, second, as_json) ? kSame : kDiffers;
+  }
+  if (*verify) {
+    return cli::verify(command.arguments, steps) ? kSame : kDiffers;
+  }
+  if (*env) {
+    cli::print_environment(as_json);
+  } else {
+    cli::run_job(command);
+  }
+  return kSame;
 }
 
 }  // namespace
