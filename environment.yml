@@ -20,9 +20,10 @@ dependencies:
   # The tests' peers: torchrun, and Python's reader of checkpoints.
   - pytorch=2.14.*=cpu_mkl*
   - safetensors
-  # Linters.
+  # Linters, and libFuzzer.
   - clang-tools=22
   - clang-22
+  - compiler-rt22
   - shellcheck
   - ruff
   - mypy

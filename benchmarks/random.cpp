@@ -4,18 +4,13 @@
 #include <detddp/random_scope.h>
 #include <torch/torch.h>
 
-#include <chrono>
 #include <functional>
+
+#include "timing.h"
 
 namespace {
 
 using Call = std::function<void(const torch::Tensor&)>;
-
-double seconds_of(const Call& call, const torch::Tensor& tensor) {
-  const auto start = std::chrono::steady_clock::now();
-  call(tensor);
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
 
 // The two alternate, so that whatever disturbs one disturbs the other.
 void side_by_side(benchmark::State& state, const Call& call) {
@@ -24,9 +19,9 @@ void side_by_side(benchmark::State& state, const Call& call) {
   double stock = 0;
   double ours = 0;
   for ([[maybe_unused]] auto iteration : state) {
-    stock += seconds_of(call, tensor);
+    stock += seconds_of([&] { call(tensor); });
     const detddp::RandomScope scope(generator);
-    ours += seconds_of(call, tensor);
+    ours += seconds_of([&] { call(tensor); });
   }
   const auto elements = static_cast<double>(state.iterations() * tensor.numel());
   state.counters["stock ns"] = 1e9 * stock / elements;

@@ -10,6 +10,7 @@
 
 #include "job/job_state.h"
 #include "support/error.h"
+#include "timing.h"
 #include "transport/gloo_backend.h"
 #include "transport/sigpipe_block.h"
 #include "transport/store.h"
@@ -20,11 +21,6 @@ namespace detail = detddp::detail;
 
 constexpr std::int64_t kBytes = 25'000'000;
 constexpr int kRounds = 61;
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 void measure() {
   const detail::SigpipeBlock block;
@@ -42,11 +38,10 @@ void measure() {
   std::vector<at::Tensor> in_place{at::zeros_like(values)};
   const auto milliseconds_of = [&](const auto& reduce) {
     detddp::barrier(job);
-    const auto start = std::chrono::steady_clock::now();
-    reduce();
-    detddp::barrier(job);
-    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
-        .count();
+    return 1e3 * seconds_of([&] {
+             reduce();
+             detddp::barrier(job);
+           });
   };
   std::vector<double> ours;
   std::vector<double> theirs;

@@ -38,10 +38,11 @@ def compile_flags(command: str) -> list[str]:
 
 def tidy_commands(files: list[Path]) -> list[list[str]]:
     entries = json.loads((ROOT / "build" / "compile_commands.json").read_text())
+    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+    if unbuilt := [str(file) for file in files if file not in commands]:
+        sys.exit(f"These files are in no target of build/, so they cannot be checked: {unbuilt}")
     return [
-        ["clang-tidy", "--quiet", entry["file"], "--", *compile_flags(entry["command"])]
-        for entry in entries
-        if Path(entry["file"]) in files
+        ["clang-tidy", "--quiet", str(file), "--", *compile_flags(commands[file])] for file in files
     ]
 
 
@@ -74,7 +75,7 @@ def main() -> int:
     results = [passes(*command, *targets) for command, targets in steps if targets]
     if not options.format:
         with ThreadPoolExecutor(options.jobs) as pool:
-            results += pool.map(lambda command: passes(*command), tidy_commands(cpp))
+            results += pool.map(lambda tidy: passes(*tidy), tidy_commands(by_suffix[".cpp"]))
         print(f"lint: {sum(results)} checks passed, {results.count(False)} failed")
     return 0 if all(results) else 1
 

@@ -20,11 +20,12 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 detddp_add_test_target(test_support STATIC SOURCES ${support_sources} LIBRARIES GTest::gtest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp)
-detddp_add_test_target(detddp_tests SOURCES ${test_sources}
-  LIBRARIES test_support example_parts GTest::gtest_main)
+detddp_add_test_target(detddp_tests SOURCES ${test_sources} fuzz/readers.cpp fuzz/target.cpp
+  LIBRARIES test_support example_parts tool_parts GTest::gtest_main)
 
 target_compile_definitions(test_support PUBLIC DETDDP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 detddp_add_test_target(test_worker SOURCES processes/worker.cpp LIBRARIES test_support)
+detddp_add_test_target(faulty_trainer SOURCES tool/faulty_trainer.cpp LIBRARIES test_support)
 
 set(test_environment
   "TSAN_OPTIONS=halt_on_error=1:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/sanitizers/thread.supp"

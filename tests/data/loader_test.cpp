@@ -1,5 +1,4 @@
 #include <atomic>
-#include <latch>
 #include <random>
 #include <set>
 #include <thread>
@@ -105,15 +104,15 @@ TEST(DataLoader, PrefetchIsBounded) {
   const Job job(layout(3, 1));
   std::atomic<int> loaded = 0;
   Loader loader = loader_of(job, Noise([&](std::size_t /*index*/) { ++loaded; }),
-                            LoaderOptions().workers(4).prefetch(2));
+                            LoaderOptions().workers(4).prefetch(1));
   auto epoch = loader.epoch(0);
-  for (const int expected : {16, 24}) {
+  for (const int expected : {8 + 8, 16 + 8}) {
+    epoch.next();
     while (loaded < expected) {
       std::this_thread::yield();
     }
     std::this_thread::sleep_for(microseconds(30000));
     EXPECT_EQ(loaded, expected);
-    epoch.next();
   }
 }
 
@@ -180,6 +179,9 @@ TEST(DataLoader, BadArgumentsAreRefused) {
   EXPECT_TRUE(refused([&] { loader_of(job, Noise(), LoaderOptions().prefetch(0)); }, {"prefetch"}));
   EXPECT_TRUE(refused([&] { loader_of(job, Noise(), {}).epoch(0, 5); }, {"batch"}));
   EXPECT_TRUE(refused([&] { scatter(job, torch::ones({3}), torch::ones({4})); }, {"3 rows"}));
+  EXPECT_TRUE(
+      refused([&] { scatter(job, torch::ones({3}, torch::requires_grad()), torch::ones({3})); },
+              {"requires a gradient"}));
 }
 
 }  // namespace

@@ -58,6 +58,14 @@ TEST(Job, UseOfTheGlobalGeneratorIsReportedOnce) {
   EXPECT_TRUE(mentions(notices[1], {"manual_seed", "JobOptions"}));
 }
 
+TEST(Job, AModelBuiltBeforeItIsReported) {
+  const nn::Sequential early = plain_net();
+  std::string notice;
+  const Job job(layout(3, 1).on_notice([&](const std::string& text) { notice = text; }));
+  const DetDDP ddp(job, early);
+  EXPECT_TRUE(mentions(notice, {"built before the Job"}));
+}
+
 TEST(Job, NamedStreamsAreApartFromEachOtherAndTheMainOne) {
   const Job job(layout(3, 1));
   EXPECT_EQ(job.generator("a")(), job.generator("a")());

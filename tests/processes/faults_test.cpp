@@ -125,6 +125,7 @@ TEST(RunningFaults, AProcessThatMakesAnotherCallIsNamedEverywhere) {
                   {"process 2 is at [barrier]", "forward_backward"});
   expect_all_fail(3, {"fault", "draw"}, process_2_is_faulty,
                   {"process 2 took", "job.generator(name)"});
+  expect_all_fail(3, {"fault", "edit"}, process_2_is_faulty, {"process 2 has other weights"});
   expect_all_fail(3, {"fault", "freeze"}, process_2_is_faulty,
                   {"process 2", "trainable parameters"});
   expect_all_fail(3, {"fault", "skip-sync"}, process_2_is_faulty,

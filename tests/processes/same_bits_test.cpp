@@ -1,6 +1,7 @@
 #include <set>
 
 #include "processes/by_hand.h"
+#include "processes/torchrun.h"
 #include "support/checks.h"
 
 namespace detddp::test {
@@ -59,6 +60,18 @@ TEST(Processes, SparseGradientsSecondModelsAndCaughtFailuresKeepTheBits) {
   }
 }
 
+TEST(Processes, ASkippedBatchAndRandomShardsKeepTheBits) {
+  EXPECT_TRUE(all_print(run(launched(3, worker({"bad-sample"}))), 3, alone({"bad-sample"})));
+}
+
+TEST(Processes, TheStockLoaderMayDrawUnevenlyAndItsDropLastIsReported) {
+  const Outcome kept = run(launched(2, worker({"stock", "keep"})));
+  EXPECT_TRUE(all_print(kept, 2, "6 steps\n"));
+  EXPECT_EQ(kept.err, "");
+  EXPECT_TRUE(
+      mentions(run(launched(2, worker({"stock", "drop_last"}))).err, {"drop_last", "Tail::Drop"}));
+}
+
 TEST(Launchers, TorchSlurmAndOpenMpiVariablesAllWork) {
   const std::string expected = alone({"train", "average"});
   for (const auto& [rank, size] : {std::pair{"RANK", "WORLD_SIZE"},
@@ -96,42 +109,21 @@ TEST(Launchers, AStoreOfTheUsersOwnWorks) {
   EXPECT_TRUE(all_print(second.finish(), 1, expected));
 }
 
-// torchrun listens on every interface, so it runs where there is only loopback.
-struct SlowTorchrun : testing::Test {
-  void SetUp() override {
-    if (run(isolated({"torchrun", "--help"})).status != 0) {
-      GTEST_SKIP() << "needs torchrun, ip, and unprivileged network namespaces";
-    }
+TEST(SlowTorchrun, GivesTheOneProcessDigestAlsoAfterARestart) {
+  if (!has_torchrun()) {
+    GTEST_SKIP() << kTorchrunNeeds;
   }
-
-  static Arguments isolated(const Arguments& command) {
-    return Arguments{"unshare", "--map-root-user",
-                     "--net",   "sh",
-                     "-c",      "ip link set lo up && exec \"$@\"",
-                     "sh"} +
-           command;
-  }
-
-  static Outcome torchrun(int processes, const Arguments& arguments,
-                          const Variables& variables = {}) {
-    return run(isolated({"torchrun", "--no-python", "--master-addr=127.0.0.1", "--max-restarts=2",
-                         "--nproc-per-node=" + std::to_string(processes)}) +
-                   worker(arguments),
-               variables);
-  }
-};
-
-TEST_F(SlowTorchrun, GivesTheOneProcessDigestAlsoAfterARestart) {
   for (const char* policy : kPolicies) {
     const std::string expected = alone({"train", policy});
     for (const int processes : {1, 2, 3, 7}) {
       for (const char* threads : {"1", "2"}) {
-        EXPECT_TRUE(all_print(torchrun(processes, {"train", policy}, {{"DETDDP_THREADS", threads}}),
-                              processes, expected));
+        EXPECT_TRUE(all_print(
+            run(torchrun(processes, 0) + worker({"train", policy}), {{"DETDDP_THREADS", threads}}),
+            processes, expected));
       }
     }
   }
-  const Outcome restarted = torchrun(3, {"restart", "sync"});
+  const Outcome restarted = run(torchrun(3, 1) + worker({"restart", "sync"}));
   EXPECT_TRUE(all_print(restarted, 3, alone({"train", "sync"})));
   EXPECT_TRUE(mentions(restarted.err, {"exitcode"}));
 }

@@ -139,6 +139,48 @@ std::string drop_in(const std::string& /*argument*/) {
   return "right";
 }
 
+struct Noise : torch::data::Dataset<Noise> {
+  explicit Noise(std::size_t bad) : bad_index(bad) {}
+
+  Example get(std::size_t index) override {
+    TORCH_CHECK(index != bad_index, "unreadable");
+    return {torch::randn({kFeatures}), torch::tensor(static_cast<std::int64_t>(index) % kClasses)};
+  }
+  std::optional<std::size_t> size() const override { return 40; }
+
+  std::size_t bad_index;
+};
+
+std::string bad_sample(const std::string& /*argument*/) {
+  const Job job(JobOptions(1, kReplicas));
+  DetDDP ddp(job, plain_net);
+  auto loader = make_data_loader(Noise(11).map(torch::data::transforms::Stack<>()),
+                                 DetSampler(job, 40, 7, SamplerOptions().shuffle(false)));
+  auto epoch = loader.epoch(0);
+  ddp.forward_backward(epoch.next().value_or(Batch<Example>()), kClassify);
+  require(refused([&] { epoch.next(); }, {"rank 4", "unreadable"}), "the failure");
+  for (auto& batch : epoch) {
+    ddp.forward_backward(batch, kClassify);
+    ddp.forward_backward(
+        make_batch(job, 9, [](Range rows) { return random_examples(rows.size()); }), kClassify);
+  }
+  return digest(ddp.parameters().front().grad());
+}
+
+std::string stock(const std::string& tail) {
+  const Job job(JobOptions(1, kReplicas));
+  DetDDP ddp(job, plain_net);
+  const auto loader = torch::data::make_data_loader(
+      Noise(99).map(torch::data::transforms::Stack<>()), DetSampler(job, 40, 15),
+      torch::data::DataLoaderOptions(15).drop_last(tail == "drop_last"));
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    for (const Example& batch : *loader) {
+      ddp.forward(batch.data).mean().backward();
+    }
+  }
+  return std::to_string(ddp.steps()) + " steps";
+}
+
 std::string fault(const std::string& kind) {
   const bool faulty = detail::variable("RANK") == detail::variable("FAULTY_PROCESS");
   const auto is = [&](const char* name) { return faulty && kind == name; };
@@ -156,6 +198,9 @@ std::string fault(const std::string& kind) {
     TORCH_CHECK(!strikes("throw"), "no luck");
     if (strikes("barrier")) {
       barrier(job);
+    }
+    if (strikes("edit")) {
+      ddp.parameters().back().detach().add_(1);
     }
     if (strikes("draw")) {
       torch::rand({1});
@@ -183,6 +228,8 @@ int main(int argc, char** argv) try {
       {"collectives", test::collectives},
       {"irregular", test::irregular},
       {"drop-in", test::drop_in},
+      {"bad-sample", test::bad_sample},
+      {"stock", test::stock},
       {"fault", test::fault}};
   const std::vector<std::string> arguments(argv, argv + argc);
   std::cout << scenarios.at(arguments.at(1))(arguments.back()) + "\n";

@@ -64,6 +64,16 @@ TEST_F(DropIn, SeveralArgumentsAndResultsAreCutAndJoined) {
   EXPECT_TRUE(refused([&] { pair.forward(a, 2.0, b.slice(0, 1)); }, {"[8, 6]", "[7, 6]"}));
 }
 
+TEST_F(DropIn, ATimeMajorLayerIsCutAlongItsBatchDimension) {
+  DetDDP gru(job, nn::GRU(kFeatures, 4), DetDDPOptions().batch_dim(1));
+  const at::Tensor input = torch::randn({3, 7, kFeatures}, torch::requires_grad());
+  const auto [output, state] = gru.forward(input);
+  const auto [expected, expected_state] = gru.module()->forward(input);
+  EXPECT_TRUE(close_to(state, expected_state, 1e-5));
+  EXPECT_TRUE(close_to(torch::autograd::grad({output.sin().sum()}, {input})[0],
+                       torch::autograd::grad({expected.sin().sum()}, {input})[0], 1e-5));
+}
+
 TEST_F(DropIn, WhatItCannotDoIsRefused) {
   const at::Tensor input = random_examples(9).data;
   EXPECT_TRUE(refused([&] { ddp.forward(input.slice(0, 0, 0)); }, {"no argument has rows"}));

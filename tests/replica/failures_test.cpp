@@ -84,7 +84,7 @@ TEST_F(Mistakes, ABadCallbackIsRefused) {
                       {"while replicas run"}));
   EXPECT_TRUE(refuses(
       [](Net& replica, auto& shard) {
-        const at::Tensor loss = kClassify(replica, shard);
+        at::Tensor loss = kClassify(replica, shard);
         loss.backward();
         return loss;
       },
@@ -116,6 +116,22 @@ TEST_F(Mistakes, AForwardThatWritesToParametersIsRefused) {
 TEST_F(Mistakes, AModuleThatChangesShapeAfterWrappingIsRefused) {
   model->push_back(nn::Linear(kClasses, kClasses));
   EXPECT_TRUE(refuses(kClassify, {"after wrapping"}));
+}
+
+TEST_F(Mistakes, AWeightThatIsAssignedAfterWrappingIsRefused) {
+  model->at<nn::LinearImpl>(0).weight = torch::ones({40, kFeatures});
+  EXPECT_TRUE(refuses(kClassify, {"\"0\"", "after wrapping"}));
+}
+
+TEST_F(Mistakes, EvaluatingTheMasterInsideACallbackIsRefused) {
+  DetDDP noisy(job, noisy_net);
+  EXPECT_TRUE(refused(
+      [&] {
+        noisy.evaluate(
+            scatter(job, whole.data.slice(0, 0, 1), whole.target.slice(0, 0, 1)),
+            [&](auto& /*replica*/, auto& shard) { noisy.module()->forward(shard.data); });
+      },
+      {"wrapped module's own buffers"}));
 }
 
 TEST_F(Mistakes, AFactoryThatBuildsAnotherModelIsRefused) {

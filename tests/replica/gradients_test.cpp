@@ -72,6 +72,41 @@ TEST_F(GradientsOfACopy, CountsWeighTheShardsAndACountOfZeroAddsNothing) {
   EXPECT_FALSE(ddp.parameters().front().grad().defined());
 }
 
+TEST_F(GradientsOfACopy, ACountMayBeASumOfClassWeights) {
+  const at::Tensor weights = torch::tensor({0.1, 1.7, 4.2});
+  const auto options = F::CrossEntropyFuncOptions().weight(weights);
+  F::cross_entropy(reference->forward(whole.data), whole.target, options).backward();
+  ddp.forward_backward(batch(), [&](auto& replica, const Example& shard) {
+    return Loss::mean(F::cross_entropy(replica->forward(shard.data), shard.target, options),
+                      weights.index_select(0, shard.target).sum().item<double>());
+  });
+  EXPECT_TRUE(same_gradients(*model, *reference, kRounding));
+}
+
+TEST_F(GradientsOfACopy, AParametersHookRunsOnceOnTheSumHoweverTheModelIsCopied) {
+  const auto hooked = [](const nn::Sequential& net) {
+    net->parameters().front().register_hook(
+        [](const at::Tensor& gradient) { return gradient / gradient.norm(); });
+    return net;
+  };
+  const auto custom = [&] {
+    const auto module = std::make_shared<Custom>(
+        hooked(plain_net()),
+        [](Custom& self, const at::Tensor& x) { return self.parts->forward(x); });
+    copy_state(*model, *module->parts);
+    return module;
+  };
+  hooked(reference);
+  kClassify(reference, whole).backward();
+  for (DetDDP<Custom> wrapped : {DetDDP(job, custom), DetDDP(job, custom())}) {
+    wrapped.forward_backward(batch(), kClassify);
+    EXPECT_TRUE(same_gradients(*wrapped.module()->parts, *reference, kRounding));
+    wrapped.module()->zero_grad();
+    F::cross_entropy(wrapped.forward(whole.data), whole.target).backward();
+    EXPECT_TRUE(same_gradients(*wrapped.module()->parts, *reference, kRounding));
+  }
+}
+
 TEST_F(GradientsOfACopy, CallsAddToGradAndAccumulateMakesThemOneBatch) {
   const at::Tensor expected = kClassify(reference, whole);
   expected.backward();

@@ -84,6 +84,47 @@ TEST(SyncBatchNorm, WeighsShardsOfDifferentResolutionAndOneWithNoValues) {
   EXPECT_TRUE(close_to(model->running_var, reference->running_var, 1e-6));
 }
 
+TEST(SyncBatchNorm, AShardWithACountOfZeroFeedsTheStatisticsWhateverItsLoss) {
+  const Job job(synced(3, 2));
+  const auto make = [] {
+    return nn::Sequential(nn::Linear(nn::LinearOptions(kFeatures, 4).bias(false)),
+                          nn::BatchNorm1d(4), nn::Linear(4, 1));
+  };
+  DetDDP ddp(job, make);
+  nn::Sequential reference = make();
+  copy_state(*ddp.module(), *reference);
+  const at::Tensor data = random_examples(9).data;
+  const at::Tensor mask = torch::tensor({1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0});
+  const auto masked_mean = [](const at::Tensor& output, const at::Tensor& weights) {
+    return (output.flatten().square() * weights).sum() / weights.sum();
+  };
+  masked_mean(reference->forward(data), mask).backward();
+  for (const bool constant : {false, true}) {
+    ddp.module()->zero_grad();
+    ddp.forward_backward(scatter(job, data, mask), [&](auto& replica, const Example& shard) {
+      const at::Tensor loss = masked_mean(replica->forward(shard.data), shard.target);
+      const auto count = shard.target.sum().item<double>();
+      return Loss::mean(constant && count == 0 ? torch::zeros({}) : loss, count);
+    });
+    EXPECT_TRUE(same_gradients(*ddp.module(), *reference, 1e-4));
+  }
+}
+
+TEST(SyncBatchNorm, ALockHeldAcrossALayerTimesOut) {
+  const Job job(synced(2, 1).timeout(std::chrono::milliseconds(200)));
+  DetDDP ddp(job, noisy_net);
+  std::mutex mutex;
+  const auto [data, target] = random_examples(8);
+  EXPECT_TRUE(refused(
+      [&] {
+        ddp.forward_backward(scatter(job, data, target), [&](auto& replica, auto& shard) {
+          const std::scoped_lock lock(mutex);
+          return kClassify(replica, shard);
+        });
+      },
+      {"did not reach a synchronised layer", "no lock"}));
+}
+
 TEST(SyncBatchNorm, InstanceNormAndCallsOutsideAReplicaStayLocal) {
   const Job job(synced(3, 2));
   nn::InstanceNorm1d model(4);

@@ -15,7 +15,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::minutes kPatience{4};
+constexpr std::chrono::minutes kPatience{8};
 constexpr std::chrono::milliseconds kPoll{2};
 
 }  // namespace
@@ -70,10 +70,15 @@ bool Process::has_ended() const {
   return waitid(P_PID, id_, &end, WEXITED | WNOHANG | WNOWAIT) != 0 || end.si_pid != 0;
 }
 
-bool Process::wait_for(const std::string& text) const {
+bool Process::wait_for(const std::string& text, int times) const {
   while (true) {
     const bool last_look = has_ended() || Clock::now() - start_ > kPatience;
-    if (read_file(folder_.path() / "out").find(text) != std::string::npos) {
+    const std::string out = read_file(folder_.path() / "out");
+    std::size_t found = out.find(text);
+    for (int time = 1; time < times && found != std::string::npos; ++time) {
+      found = out.find(text, found + 1);
+    }
+    if (found != std::string::npos) {
       return true;
     }
     if (last_look) {

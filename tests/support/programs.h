@@ -37,8 +37,8 @@ class Process {
   Process& operator=(const Process&) = delete;
 
   void signal(int number) const;
-  /// Returns whether `text` appeared on standard output before the program's end.
-  bool wait_for(const std::string& text) const;
+  /// Returns whether `text` appeared that often on standard output before the program's end.
+  bool wait_for(const std::string& text, int times = 1) const;
   /// Kills the program if it takes minutes, so that a hang is a failure.
   Outcome finish();
 
