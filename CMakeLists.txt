@@ -7,6 +7,7 @@ option(DETDDP_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(DETDDP_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(DETDDP_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(DETDDP_WERROR "Treat warnings in the library and examples as errors" OFF)
+option(DETDDP_UNITY "Compile each folder as one file, which is three times as quick" ON)
 set(DETDDP_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as thread or address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL)

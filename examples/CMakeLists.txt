@@ -10,8 +10,8 @@ detddp_add_target(example_parts STATIC
           train_images/image_data.cpp train_images/models.cpp
   LIBRARIES CLI11::CLI11 indicators::indicators ZLIB::ZLIB)
 target_include_directories(example_parts PUBLIC .)
-set_source_files_properties(train_images/image_data.cpp PROPERTIES
-  COMPILE_DEFINITIONS EXAMPLES_FASHION_MNIST="${PROJECT_SOURCE_DIR}/.cache/fashion-mnist")
+target_compile_definitions(example_parts PRIVATE
+  EXAMPLES_FASHION_MNIST="${PROJECT_SOURCE_DIR}/.cache/fashion-mnist")
 
 detddp_add_target(train_images SOURCES train_images/main.cpp LIBRARIES example_parts)
 

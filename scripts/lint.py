@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -36,14 +37,22 @@ def compile_flags(command: str) -> list[str]:
     return flags
 
 
+def sources_of(unit: Path) -> list[Path]:
+    """A folder that is compiled as one file is also checked as one."""
+    if unit.parent.name != "Unity":
+        return [unit]
+    return [Path(path).resolve() for path in re.findall(r'#include "(.+)"', unit.read_text())]
+
+
 def tidy_commands(files: list[Path]) -> list[list[str]]:
     entries = json.loads((ROOT / "build" / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
-    if unbuilt := [str(file) for file in files if file not in commands]:
+    unit_of = {source: unit for unit in commands for source in sources_of(unit)}
+    if unbuilt := [str(file) for file in files if file not in unit_of]:
         sys.exit(f"These files are in no target of build/, so they cannot be checked: {unbuilt}")
-    return [
-        ["clang-tidy", "--quiet", str(file), "--", *compile_flags(commands[file])] for file in files
-    ]
+    tidy = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+    units = sorted({unit_of[file] for file in files})
+    return [[*tidy, str(unit), "--", *compile_flags(commands[unit])] for unit in units]
 
 
 def main() -> int:

@@ -4,6 +4,7 @@ file(GLOB sources CONFIGURE_DEPENDS
 add_library(detddp ${sources})
 add_library(detddp::detddp ALIAS detddp)
 detddp_configure(detddp)
+detddp_compile_by_folder(detddp)
 detddp_warnings_as_errors(detddp)
 target_precompile_headers(detddp REUSE_FROM detddp_pch)
 
@@ -12,10 +13,13 @@ target_include_directories(detddp SYSTEM PRIVATE ${DETDDP_XXHASH_INCLUDE_DIR})
 target_link_libraries(detddp PUBLIC torch 
   PRIVATE TBB::tbb hwy::hwy nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
-# These leave loops over scalar code to the compiler's vectoriser, and need nothing from LibTorch.
-set_source_files_properties(random/cpu_kernels.cpp reduce/sum_kernel.cpp PROPERTIES
+# Highway compiles each of these once for each vector target. They need nothing from LibTorch. The
+# targets that are left out would add build time and no speed.
+file(GLOB kernels CONFIGURE_DEPENDS */*_kernel.cpp */*_kernels.cpp)
+set(vector_targets "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_ALL_SVE)")
+set_source_files_properties(${kernels} PROPERTIES COMPILE_DEFINITIONS ${vector_targets}
   COMPILE_OPTIONS "$<$<NOT:$<OR:$<CONFIG:Debug>,$<BOOL:${DETDDP_SANITIZE}>>>:-O3>"
-  SKIP_PRECOMPILE_HEADERS ON)
+  SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
 # LibTorch's Gloo header includes these five, which its packages lack.
 set(gloo_headers ${CMAKE_CURRENT_BINARY_DIR}/gloo_headers)
@@ -25,8 +29,7 @@ foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport
 endforeach()
 set_source_files_properties(transport/gloo_backend.cpp PROPERTIES INCLUDE_DIRECTORIES ${gloo_headers})
 
-set_source_files_properties(audit/environment.cpp PROPERTIES
-  COMPILE_DEFINITIONS DETDDP_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(detddp PRIVATE DETDDP_VERSION="${PROJECT_VERSION}")
 
 # For this project's own programs that reach behind the public headers.
 add_library(detddp_internals INTERFACE)

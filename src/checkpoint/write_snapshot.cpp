@@ -15,9 +15,9 @@ namespace detddp::detail {
 namespace {
 
 namespace fs = std::filesystem;
-using Entry = std::pair<std::string, at::Tensor>;
+using Written = std::pair<std::string, at::Tensor>;
 
-std::string header_of(const Snapshot& snapshot, const std::vector<Entry>& entries) {
+std::string header_of(const Snapshot& snapshot, const std::vector<Written>& entries) {
   Json metadata = snapshot.values;
   metadata[kFormatKey] = std::to_string(kCheckpointFormat);
   // Joined by hand, so that the checksum comes first and the tensors in the order of their bytes.
@@ -45,7 +45,8 @@ std::string header_of(const Snapshot& snapshot, const std::vector<Entry>& entrie
   return header;
 }
 
-void write_content(const File& file, const std::string& header, const std::vector<Entry>& entries) {
+void write_content(const File& file, const std::string& header,
+                   const std::vector<Written>& entries) {
   Hasher checksum;
   const auto put = [&](std::span<const std::byte> bytes) {
     checksum.bytes(bytes);
@@ -54,7 +55,7 @@ void write_content(const File& file, const std::string& header, const std::vecto
   const std::uint64_t header_size = header.size();
   put(std::as_bytes(std::span(&header_size, 1)));
   put(std::as_bytes(std::span(header)));
-  for (const Entry& entry : entries) {
+  for (const Written& entry : entries) {
     const at::Tensor dense = row_major(entry.second);
     put(elements<const std::byte>(dense));
   }
@@ -79,9 +80,9 @@ fs::path target_of(const fs::path& path) {
 
 void write_snapshot(const fs::path& path, const Snapshot& snapshot) {
   // Widest elements first, so that every tensor is aligned for a reader that maps the file.
-  std::vector<Entry> entries(snapshot.tensors.begin(), snapshot.tensors.end());
+  std::vector<Written> entries(snapshot.tensors.begin(), snapshot.tensors.end());
   std::ranges::stable_sort(entries, std::greater<>(),
-                           [](const Entry& entry) { return entry.second.element_size(); });
+                           [](const Written& entry) { return entry.second.element_size(); });
   const std::string header = header_of(snapshot, entries);
 
   const fs::path target = target_of(path);
