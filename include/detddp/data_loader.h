@@ -124,6 +124,10 @@ class DataLoader {
   /// The place after the last batch handed out. It moves to the next epoch when a pass has ended.
   DataPosition position() const { return core_->position(); }
 
+  /// Sets the position, as a checkpoint does. After you cut an epoch short, `seek({epoch + 1, 0})`
+  /// makes a checkpoint go on with the next.
+  void seek(DataPosition position) { core_->restore(position); }
+
   /// Batches in each epoch.
   std::int64_t batches() const { return sampler_.batches(); }
   const DetSampler& sampler() const { return sampler_; }

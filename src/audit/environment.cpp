@@ -7,12 +7,26 @@
 #include <torch/version.h>
 
 #include <array>
+#include <fstream>
 #include <sstream>
 
 #include "support/variables.h"
 
 namespace detddp::detail {
 namespace {
+
+// Virtual machines often give several generations one brand name.
+std::string generation() {
+  std::ifstream lines("/proc/cpuinfo");
+  std::string text;
+  for (std::string line; std::getline(lines, line) && !line.empty();) {
+    const std::string key = line.substr(0, line.find('\t'));
+    if (key == "cpu family" || key == "model" || key == "CPU part") {
+      text += ", " + key + line.substr(line.find(':') + 1);
+    }
+  }
+  return text;
+}
 
 std::string processor() {
   std::array<char, 100> brand{};
@@ -40,7 +54,7 @@ std::string built_with(const std::string& config, std::string_view word) {
 
 Fields environment_fields() {
   const std::string config = at::show_config();
-  Fields fields = {{"processor", processor()},
+  Fields fields = {{"processor", processor() + generation()},
                    {"vector level", at::get_cpu_capability()},
                    {"LibTorch", TORCH_VERSION},
                    {"BLAS", built_with(config, "Math Kernel Library")},

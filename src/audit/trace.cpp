@@ -49,7 +49,9 @@ std::vector<fs::path> traces_in(const fs::path& folder) {
 }
 
 Trace::Trace(const fs::path& folder, bool writes, const Fields& recipe, const Fields& layout)
-    : folder_(folder), operators_place_(variable("DETDDP_TRACE_OPERATORS")) {
+    : folder_(folder),
+      job_(std::ranges::find(layout, "job", &Field::name)->value),
+      operators_place_(variable("DETDDP_TRACE_OPERATORS")) {
   if (operators_place_) {
     observer_.emplace();
   }
@@ -99,7 +101,7 @@ std::optional<fs::path> Trace::operator_file(const std::string& place,
   if (place != operators_place_) {
     return std::nullopt;
   }
-  std::string name = who;
+  std::string name = job_ == "1" ? who : who + " in job " + job_;
   std::ranges::replace(name, '/', ' ');
   return folder_ / "operators" / name;
 }

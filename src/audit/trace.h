@@ -46,7 +46,7 @@ std::vector<std::filesystem::path> traces_in(const std::filesystem::path& folder
 /// A job's trace. Every process has one, and only process 0's writes lines. Thread-safe.
 class Trace {
  public:
-  /// Starts a new file in `folder`, and leaves earlier ones alone.
+  /// Starts a new file in `folder`, and leaves earlier ones alone. `layout` has the field "job".
   Trace(const std::filesystem::path& folder, bool writes, const Fields& recipe,
         const Fields& layout);
 
@@ -69,6 +69,7 @@ class Trace {
   void write(const std::string& line);
 
   std::filesystem::path folder_;
+  std::string job_;
   std::optional<std::string> operators_place_;
   std::optional<OperatorObserver> observer_;
   std::mutex mutex_;

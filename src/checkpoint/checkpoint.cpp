@@ -1,7 +1,9 @@
+#include <ATen/MemoryOverlap.h>
 #include <ATen/ops/tensor.h>
 #include <detddp/checkpoint.h>
 
 #include <functional>
+#include <set>
 #include <vector>
 
 #include "audit/environment.h"
@@ -115,6 +117,24 @@ struct Checkpoint::Parts {
   std::vector<std::pair<const torch::nn::Module*, std::string>> modules;
   std::vector<std::pair<torch::optim::Optimizer*, std::string>> optimizers;
   std::vector<Part> others;
+  /// The kinds and names of the job's members that were added.
+  std::set<std::pair<std::string, std::string>> members;
+
+  void report_missing() const {
+    const auto report = [&](const std::string& what) {
+      job->notify(
+          "checkpoint lacks " + what,
+          "Checkpoint::save: " + what +
+              " was not added; if training depends on it, a resumed run will have other bits");
+    };
+    for (const auto& member : job->moved_members()) {
+      if (!members.contains(member)) {
+        report(concat("the ", member.first, " \"", member.second, '"'));
+      } else if (member.first == "model" && optimizers.empty()) {
+        report("an optimizer");
+      }
+    }
+  }
 
   // In the order in which a mismatch is best explained.
   void visit(Archive& archive) const {
@@ -134,13 +154,13 @@ struct Checkpoint::Parts {
     for (const auto& [optimizer, name] : optimizers) {
       archive_optimizer(archive, label("optimizer", name), *optimizer, names);
     }
-    for (const Part& part : others) {
-      part(archive);
-    }
     Generator& main = job->main_generator();
     archive.on_commit(
         [&main, step = archive.exchange("main stream/step", main.step()),
          draws = archive.exchange("main stream/draws", main.draws())] { main.seek(step, draws); });
+    for (const Part& part : others) {
+      part(archive);
+    }
     archive_environment(archive, *job);
   }
 
@@ -156,6 +176,9 @@ struct Checkpoint::Parts {
       archive.check_all_taken();
     });
     archive.commit();
+    if (detail::Trace* trace = job->trace()) {
+      trace->add_facts("layout", "checkpoint", {{"loaded", "yes"}});
+    }
     return true;
   }
 
@@ -176,6 +199,7 @@ Checkpoint& Checkpoint::add(DetDDPBase& ddp, const std::string& name) {
   parts_->others.emplace_back([model = ddp.model_, key = label("model", name)](Archive& archive) {
     archive_streams(archive, key, *model);
   });
+  parts_->members.emplace("model", ddp.model_->name());
   return add(*ddp.master(), name);
 }
 
@@ -198,6 +222,7 @@ Checkpoint& Checkpoint::add_loader(const std::shared_ptr<detail::LoaderCore>& lo
         exchange_position(archive, key, loader->sampling(), loader->position());
     archive.on_commit([loader, position] { loader->restore(position); });
   });
+  parts_->members.emplace("loader", loader->name());
   return *this;
 }
 
@@ -243,8 +268,8 @@ Checkpoint& Checkpoint::add(at::Tensor& value, const std::string& name) {
   parts_->others.emplace_back([&value, key = "value/" + name](Archive& archive) {
     archive.on_commit([&value, stored = archive.exchange(key, value)] {
       if (value.defined() && stored.defined() && value.options().type_equal(stored.options()) &&
-          value.sizes() == stored.sizes() && value.is_non_overlapping_and_dense() &&
-          !value.is_sparse()) {
+          value.sizes() == stored.sizes() && !value.is_sparse() &&
+          at::has_internal_overlap(value) != at::MemOverlap::Yes) {
         value.detach().copy_(stored);
       } else {
         value = stored;
@@ -255,6 +280,9 @@ Checkpoint& Checkpoint::add(at::Tensor& value, const std::string& name) {
 }
 
 Checkpoint& Checkpoint::require(const std::string& name, const std::string& value) {
+  if (detail::Trace* trace = parts_->job->trace()) {
+    trace->add_facts("recipe", "program", {{name, value}});
+  }
   parts_->facts.emplace_back(
       [key = "recipe/" + name, value](Archive& archive) { archive.require(key, value); });
   return *this;
@@ -266,9 +294,10 @@ void Checkpoint::save(const std::filesystem::path& file) const {
   job.communicator().agree(job.call("Checkpoint::save"));
   detail::together(job, "Checkpoint::save", [&] {
     if (job.communicator().process() == 0) {
+      parts_->report_missing();
       Archive archive;
       parts_->visit(archive);
-      detail::write_snapshot(file, archive.snapshot());
+      detail::write_snapshot(detail::place_to_save(file), archive.snapshot());
     }
   });
 }

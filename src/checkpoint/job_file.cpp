@@ -4,6 +4,7 @@
 
 #include "support/dense.h"
 #include "support/error.h"
+#include "support/variables.h"
 #include "support/wire.h"
 
 namespace detddp::detail {
@@ -39,6 +40,13 @@ Snapshot from_outline(std::string_view outline) {
 
 }  // namespace
 
+std::filesystem::path place_to_save(const std::filesystem::path& file) {
+  const auto folder = variable("DETDDP_CHECKPOINT_FOLDER");
+  return folder ? std::filesystem::path(*folder) /
+                      std::filesystem::absolute(file).lexically_normal().relative_path()
+                : file;
+}
+
 void together(JobState& job, const char* what, c10::function_ref<void()> work) {
   std::string problem;
   try {
@@ -58,7 +66,12 @@ std::optional<Snapshot> read_together(JobState& job, const std::filesystem::path
   Communicator& communicator = job.communicator();
   std::optional<Snapshot> snapshot;
   together(job, kLoad, [&] {
-    if (communicator.process() == 0 && (!may_be_absent || std::filesystem::exists(file))) {
+    if (communicator.process() != 0) {
+      return;
+    }
+    if (const std::filesystem::path saved = place_to_save(file); std::filesystem::exists(saved)) {
+      snapshot = read_snapshot(saved);
+    } else if (!may_be_absent) {
       snapshot = read_snapshot(file);
     }
   });

@@ -12,6 +12,9 @@
 
 namespace detddp::detail {
 
+/// `file`, unless DETDDP_CHECKPOINT_FOLDER keeps a trial run away from the user's checkpoints.
+std::filesystem::path place_to_save(const std::filesystem::path& file);
+
 /// Every process calls it. If `work` throws in any, all throw `Error` with the first one's message.
 void together(JobState& job, const char* what, c10::function_ref<void()> work);
 

@@ -126,6 +126,9 @@ bool diff(const fs::path& first, const fs::path& second, bool as_json) {
                  (checkpoints ? first : second).string(),
                  " looks like one; give two traces or two checkpoints");
   }
+  if (fs::equivalent(first, second)) {
+    detail::fail("both paths name ", first.string(), "; give two different traces or checkpoints");
+  }
   if (!checkpoints) {
     const TraceDiff result = diff_traces(first, second);
     std::cout << (as_json ? detail::to_line(result.json()) : result.text());

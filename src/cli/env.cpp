@@ -35,6 +35,7 @@ std::vector<std::string> find_warnings() {
           "may replace the maths libraries, which the record does not show; use it alike for every "
           "run");
   warn_of("DETDDP_STOP_AFTER", "ends every run early; unset it");
+  warn_of("DETDDP_CHECKPOINT_FOLDER", "sends every checkpoint there; unset it");
   try {
     detail::read_launch();
   } catch (const Error& error) {

@@ -69,7 +69,11 @@ int dispatch(int argc, char** argv) {
 
 }  // namespace
 
-int main(int argc, char** argv) try { return dispatch(argc, argv); } catch (...) {
+int main(int argc, char** argv) try {
+  return dispatch(argc, argv);
+} catch (const detddp::cli::Interrupted& interrupted) {
+  return 128 + interrupted.signal;
+} catch (...) {
   std::cerr << "detddp: " + detddp::detail::describe(std::current_exception()) + "\n";
   return kError;
 }

@@ -173,9 +173,11 @@ void run_job(const Command& command) {
   std::string failure;
   Clock::time_point failed_at;
   bool asked_to_end = false;
+  int stop_signal = 0;
   while (children.any()) {
     if (const int signal = signals.next(); signal > 0 && signal != SIGCHLD) {
       children.signal(signal);
+      stop_signal = signal == SIGTERM || signal == SIGINT ? signal : stop_signal;
     }
     if (std::string found = children.reap(); failure.empty()) {
       failure = std::move(found);
@@ -186,6 +188,9 @@ void run_job(const Command& command) {
       children.signal(SIGTERM);
       children.signal(SIGCONT);
     }
+  }
+  if (!failure.empty() && stop_signal != 0) {
+    throw Interrupted(stop_signal);
   }
   if (!failure.empty()) {
     fail(failure);

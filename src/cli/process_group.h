@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <map>
 #include <optional>
 #include <string>
@@ -17,8 +18,15 @@ struct Command {
   std::optional<std::string> log;
 };
 
+/// The job ended after this program had forwarded SIGTERM or SIGINT to it.
+struct Interrupted : std::exception {
+  explicit Interrupted(int number) : signal(number) {}
+  int signal;
+};
+
 /// Runs the command as one job of local processes, and forwards signals to them. If one fails, it
-/// ends the others and throws `Error`. Either way none is left, even if this program is killed.
+/// ends the others and throws `Error` or `Interrupted`. Either way none is left, even if this
+/// program is killed.
 void run_job(const Command& command);
 
 }  // namespace detddp::cli

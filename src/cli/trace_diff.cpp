@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "support/error.h"
+#include "support/numbers.h"
 
 namespace detddp::cli {
 namespace {
@@ -28,7 +29,7 @@ std::string describe(const CallRecord& record) {
 }
 
 std::optional<Parting> compare_stage(const CallRecord& first, const CallRecord& second,
-                                     const char* stage) {
+                                     const std::string& stage) {
   std::map<std::string, std::array<std::string, 2>> values;
   for (std::size_t side = 0; const CallRecord* record : {&first, &second}) {
     if (const auto found = record->stages.find(stage); found != record->stages.end()) {
@@ -63,48 +64,91 @@ std::optional<Parting> compare_calls(const CallRecord& first, const CallRecord& 
       return parting;
     }
   }
+  // Stages that a later release has added.
+  for (const CallRecord* record : {&first, &second}) {
+    for (const auto& stage : record->stages) {
+      if (std::ranges::find(kStages, stage.first) == kStages.end()) {
+        if (auto parting = compare_stage(first, second, stage.first)) {
+          return parting;
+        }
+      }
+    }
+  }
   return std::nullopt;
 }
 
 using Pair = std::array<std::optional<CallRecord>, 2>;
 
-// A resumed run starts later than an unbroken one.
+std::string layout_fact(RunFacts facts, const char* name) { return facts.by_kind["layout"][name]; }
+
+// A resumed run starts later than an unbroken one, and may evaluate first. So the comparison starts
+// at its first call with gradients.
 void skip_to_common_start(Pair& calls, const std::array<TraceReader*, 2>& readers,
                           TraceDiff& diff) {
   if (!calls[0] || !calls[1]) {
     fail(diff.names.at(calls[0] ? 1 : 0),
          " records no call of a model; trace a run that takes a step");
   }
-  if (calls[0]->step == calls[1]->step) {
+  const auto resumed = [&](std::size_t side) {
+    return !layout_fact(readers.at(side)->facts(), "checkpoint: loaded").empty();
+  };
+  if (identity(*calls[0]) == identity(*calls[1]) || (!resumed(0) && !resumed(1))) {
     return;
   }
-  const std::size_t early = calls[0]->step < calls[1]->step ? 0 : 1;
-  const CallRecord start = calls.at(1 - early).value_or(CallRecord());
-  std::optional<CallRecord>& call = calls.at(early);
-  while (call && identity(*call) != identity(start)) {
-    call = readers.at(early)->next();
-  }
-  if (!call) {
-    fail("the traces have no call in common: ", diff.names.at(1 - early), " starts with ",
-         describe(start), "; compare runs over the same steps");
-  }
-  diff.remarks.push_back(concat(diff.names.at(1 - early), " starts at step ", start.step,
+  const std::size_t late = resumed(0) && (!resumed(1) || calls[0]->step > calls[1]->step) ? 0 : 1;
+  const auto skip_until = [&](std::size_t side, const auto& wanted) -> CallRecord& {
+    std::optional<CallRecord>& call = calls.at(side);
+    while (call && !wanted(*call)) {
+      call = readers.at(side)->next();
+    }
+    if (!call) {
+      fail("the traces have no step in common, since ", diff.names.at(late),
+           " resumed later; compare runs over the same steps");
+    }
+    return *call;
+  };
+  CallRecord& start =
+      skip_until(late, [](const CallRecord& call) { return call.stages.contains("gradients"); });
+  start.evaluations = skip_until(1 - late, [&](const CallRecord& call) {
+                        return call.stages.contains("gradients") && call.model == start.model &&
+                               call.step == start.step;
+                      }).evaluations;
+  diff.remarks.push_back(concat(diff.names.at(late), " starts at step ", start.step,
                                 ", so earlier steps were not compared"));
 }
 
-std::ifstream open_trace(fs::path& path) {
-  if (fs::is_directory(path)) {
-    const std::vector<fs::path> traces = detail::traces_in(path);
-    if (traces.empty()) {
-      fail(path.string(), " holds no trace; give a folder that DETDDP_TRACE or --trace named");
+struct TraceFile {
+  explicit TraceFile(const fs::path& path) : stream(open(path)), reader(stream, path) {}
+
+  static std::ifstream open(const fs::path& path) {
+    std::ifstream file(path, std::ios::binary);
+    if (!file) {
+      fail("cannot open ", path.string(), "; check the path and its permissions");
     }
-    path = traces.back();
+    return file;
   }
-  std::ifstream file(path, std::ios::binary);
-  if (!file) {
-    fail("cannot open ", path.string(), "; check the path and its permissions");
+
+  std::ifstream stream;
+  TraceReader reader;
+};
+
+std::vector<fs::path> newest_run(const fs::path& path, std::vector<std::string>& remarks) {
+  if (!fs::is_directory(path)) {
+    return {path};
   }
-  return file;
+  std::vector<fs::path> files = detail::traces_in(path);
+  if (files.empty()) {
+    fail(path.string(), " holds no trace; give a folder that DETDDP_TRACE or --trace named");
+  }
+  const auto jobs =
+      detail::from_text<std::int64_t>(layout_fact(TraceFile(files.back()).reader.facts(), "job"));
+  const std::int64_t older = std::ssize(files) - std::max<std::int64_t>(jobs.value_or(1), 1);
+  if (older > 0) {
+    remarks.push_back(concat(path.string(), " holds ", older,
+                             " more of earlier runs; name a file to compare it"));
+    files.erase(files.begin(), files.begin() + older);
+  }
+  return files;
 }
 
 }  // namespace
@@ -142,6 +186,7 @@ TraceDiff diff_traces(TraceReader& first, TraceReader& second) {
       break;
     }
     ++diff.same_calls;
+    diff.saw_gradients |= a.stages.contains("gradients");
   }
 
   for (std::size_t side = 0; side < 2; ++side) {
@@ -158,11 +203,24 @@ TraceDiff diff_traces(TraceReader& first, TraceReader& second) {
 }
 
 TraceDiff diff_traces(const fs::path& first, const fs::path& second) {
-  std::array paths{first, second};
-  std::array files{open_trace(paths[0]), open_trace(paths[1])};
-  TraceReader first_reader(files[0], paths[0]);
-  TraceReader second_reader(files[1], paths[1]);
-  return diff_traces(first_reader, second_reader);
+  std::vector<std::string> remarks;
+  const std::vector<fs::path> a = newest_run(first, remarks);
+  const std::vector<fs::path> b = newest_run(second, remarks);
+  if (a.size() != b.size()) {
+    remarks.push_back(concat("one run made ", a.size(), " jobs and the other ", b.size()));
+  }
+  TraceDiff diff;
+  for (std::size_t job = 0; job < std::min(a.size(), b.size()) && !diff.parting; ++job) {
+    TraceFile first_file(a[job]);
+    TraceFile second_file(b[job]);
+    const TraceDiff earlier =
+        std::exchange(diff, diff_traces(first_file.reader, second_file.reader));
+    diff.same_calls += earlier.same_calls;
+    diff.saw_gradients |= earlier.saw_gradients;
+    std::ranges::copy(diff.remarks, std::back_inserter(remarks));
+  }
+  diff.remarks = std::move(remarks);
+  return diff;
 }
 
 }  // namespace detddp::cli

@@ -38,6 +38,7 @@ struct TraceDiff {
   std::array<RunFacts, 2> facts;
   /// Calls that both made alike.
   std::int64_t same_calls = 0;
+  bool saw_gradients = false;
   std::optional<Parting> parting;
   /// Why not all calls were compared, if they were not.
   std::vector<std::string> remarks;
@@ -50,7 +51,7 @@ struct TraceDiff {
 /// have no call in common.
 TraceDiff diff_traces(TraceReader& first, TraceReader& second);
 
-/// A folder stands for its newest trace.
+/// A folder stands for its newest run, which has a file for each job that the program made.
 TraceDiff diff_traces(const std::filesystem::path& first, const std::filesystem::path& second);
 
 }  // namespace detddp::cli

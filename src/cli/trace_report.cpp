@@ -24,15 +24,19 @@ struct Cause {
 std::vector<Cause> likeliest_causes(const std::array<RunFacts, 2>& facts) {
   std::vector<Cause> causes;
   const auto add_kind = [&](const std::string& kind) {
-    const auto first = facts[0].by_kind.find(kind);
-    const auto second = facts[1].by_kind.find(kind);
-    if (first == facts[0].by_kind.end() || second == facts[1].by_kind.end()) {
-      return;
+    std::map<std::string, std::array<std::string, 2>> values;
+    for (std::size_t side = 0; side < 2; ++side) {
+      if (const auto found = facts.at(side).by_kind.find(kind);
+          found != facts.at(side).by_kind.end()) {
+        for (const auto& [name, value] : found->second) {
+          values.try_emplace(name, std::array<std::string, 2>{"absent", "absent"})
+              .first->second.at(side) = value;
+        }
+      }
     }
-    for (const auto& [name, value] : first->second) {
-      if (const auto other = second->second.find(name);
-          other != second->second.end() && other->second != value) {
-        causes.push_back({kind, {name, {value, other->second}}});
+    for (const auto& [name, pair] : values) {
+      if (pair[0] != pair[1]) {
+        causes.push_back({kind, {name, pair}});
       }
     }
   };
@@ -76,7 +80,8 @@ const char* hint_for(const Parting& parting) {
 
 std::string Parting::where() const {
   const std::string& name = differences.front().name;
-  return concat("step ", record.step, ", ", stage,
+  return concat("step ", record.step, record.model == "0" ? "" : " of model " + record.model, ", ",
+                stage,
                 is_by_rank()   ? ", rank " + name
                 : name.empty() ? ""
                                : ", " + name);

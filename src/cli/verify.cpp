@@ -55,6 +55,7 @@ class Runner {
     const Command command{arguments_,
                           layout.processes,
                           {{"DETDDP_TRACE", folder},
+                           {"DETDDP_CHECKPOINT_FOLDER", folder / "checkpoints"},
                            {"DETDDP_TRACE_OPERATORS", operators},
                            {"DETDDP_STOP_AFTER", steps ? std::to_string(*steps) : ""},
                            {"DETDDP_THREADS", std::to_string(layout.threads)},
@@ -81,26 +82,6 @@ class Runner {
   int runs_ = 0;
 };
 
-// The first job's comparison that finds a difference, or else the last.
-TraceDiff compare_runs(const fs::path& first, const fs::path& second) {
-  const std::vector<fs::path> a = detail::traces_in(first);
-  const std::vector<fs::path> b = detail::traces_in(second);
-  if (a.size() != b.size()) {
-    fail("one run made ", a.size(), " jobs and another ", b.size(),
-         "; verify a program that does the same each time");
-  }
-  TraceDiff diff;
-  for (std::size_t job = 0; job < a.size() && !diff.parting && diff.remarks.empty(); ++job) {
-    try {
-      diff = diff_traces(a[job], b[job]);
-    } catch (const Error& error) {
-      fail(error.what(),
-           " (if the program resumes from a checkpoint that it wrote, turn that off)");
-    }
-  }
-  return diff;
-}
-
 std::vector<Layout> layouts_for(RunFacts facts) {
   auto& recipe = facts.by_kind["recipe"];
   const std::int64_t replicas = detail::from_text<std::int64_t>(recipe["replicas"]).value_or(1);
@@ -119,11 +100,12 @@ void print_row(const Layout& layout, const std::string& result) {
             << std::flush;
 }
 
-void name_operator(Runner& runner, const Layout& layout, const Parting& parting) {
+void name_operator(Runner& runner, const Layout& layout, const Parting& parting,
+                   std::int64_t steps) {
   const std::string place = parting.operators_place();
-  const fs::path first = runner.run(kBaseline, parting.record.step + 1, place);
-  const fs::path second = runner.run(layout, parting.record.step + 1, place);
-  const std::optional<Parting> again = compare_runs(first, second).parting;
+  const fs::path first = runner.run(kBaseline, steps, place);
+  const fs::path second = runner.run(layout, steps, place);
+  const std::optional<Parting> again = diff_traces(first, second).parting;
   if (!again || again->operators_place() != place) {
     std::cout << "On a rerun they " << (again ? "parted at " + again->where() : "agreed that far")
               << ", so the fault depends on timing or on memory that was never written.\n";
@@ -140,13 +122,26 @@ void name_operator(Runner& runner, const Layout& layout, const Parting& parting)
 bool verify(const std::vector<std::string>& arguments, std::optional<std::int64_t> steps) {
   Runner runner(arguments);
   const fs::path baseline = runner.run(kBaseline, steps);
-  const TraceDiff itself = compare_runs(baseline, baseline);
+  const TraceDiff itself = diff_traces(baseline, baseline);
+  if (!itself.saw_gradients) {
+    fail(arguments.front(),
+         " took no training step, so there is nothing to verify; let it take some");
+  }
   std::cout << "processes  threads  workers  bucket KiB  result\n";
   print_row(kBaseline, std::format("the baseline, of {} calls", itself.same_calls));
 
   std::optional<std::pair<Layout, TraceDiff>> culprit;
   for (const Layout& layout : layouts_for(itself.facts[0])) {
-    TraceDiff diff = compare_runs(baseline, runner.run(layout, steps));
+    TraceDiff diff;
+    try {
+      diff = diff_traces(baseline, runner.run(layout, steps));
+    } catch (const Error&) {
+      if (!culprit) {
+        throw;
+      }
+      print_row(layout, "failed");
+      continue;
+    }
     const bool same = !diff.parting && diff.remarks.empty();
     print_row(layout, same           ? "same"
                       : diff.parting ? "differs at " + diff.parting->where()
@@ -156,14 +151,17 @@ bool verify(const std::vector<std::string>& arguments, std::optional<std::int64_
     }
   }
   if (!culprit) {
-    std::cout << "same: every layout gave the baseline's bits\n";
+    std::cout << "same: every layout gave the baseline's bits"
+              << (steps ? std::format(", as far as step {}\n", *steps) : "\n");
     return true;
   }
   auto& [layout, diff] = *culprit;
   diff.names = {"the baseline", "the first run that differs"};
   std::cout << '\n' << diff.text() << std::flush;
   if (const std::optional<Parting>& parting = diff.parting) {
-    name_operator(runner, layout, *parting);
+    // Not every call is a step, so this many reach the parting.
+    name_operator(runner, layout, *parting,
+                  std::min(diff.same_calls + 1, steps.value_or(INT64_MAX)));
   }
   return false;
 }

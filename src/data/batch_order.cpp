@@ -26,6 +26,14 @@ void Sampling::check_position(std::string_view who, std::int64_t epoch, std::int
   check_range(concat(who, ": the batch"), batch, 0, batches());
 }
 
+void Sampling::check_follows(std::string_view who, DataPosition restored, std::int64_t epoch,
+                             std::string_view start) const {
+  if (epoch != restored.epoch + 1 || restored.batch != batches()) {
+    fail(who, ": a checkpoint or seek restored epoch ", restored.epoch, ", but epoch ", epoch,
+         " was asked for; start the loop at ", start, ", or seek to go elsewhere");
+  }
+}
+
 BatchOrder::BatchOrder(const Sampling& sampling, std::int64_t epoch)
     : sampling_(sampling), epoch_(epoch) {
   if (sampling.options.shuffle()) {

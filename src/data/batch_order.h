@@ -27,6 +27,9 @@ struct Sampling {
   Fields fields() const;
   /// Throws `Error`, on behalf of `who`, unless this is a position. It may be an epoch's end.
   void check_position(std::string_view who, std::int64_t epoch, std::int64_t batch) const;
+  /// Throws `Error` unless `epoch` is the one after an epoch's end that was `restored`.
+  void check_follows(std::string_view who, DataPosition restored, std::int64_t epoch,
+                     std::string_view start) const;
 };
 
 /// One epoch's batches. Thread-safe.

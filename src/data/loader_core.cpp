@@ -40,6 +40,7 @@ struct LoaderCore::State {
 
   DataPosition position;
   bool restored = false;
+  std::uint64_t main_draws_at_restore = 0;
   std::uint64_t passes = 0;
   std::optional<LoaderPass> pass;
 
@@ -63,12 +64,16 @@ std::int64_t LoaderCore::State::first_batch_of(const LoaderPass& opened) const {
     return opened.first_batch.value_or(0);
   }
   if (opened.epoch == position.epoch) {
+    if (position.batch > 0 && job->main_generator().draws() != main_draws_at_restore) {
+      job->notify("draws after resume",
+                  "the main random stream was drawn from between a resume in mid-epoch and the "
+                  "first batch, which "
+                  "the unbroken run did not do; resume last, and skip start-of-epoch code unless "
+                  "position().batch is 0");
+    }
     return position.batch;
   }
-  if (opened.epoch != position.epoch + 1 || position.batch != sampling.batches()) {
-    fail("DataLoader: a checkpoint restored epoch ", position.epoch, ", but epoch ", opened.epoch,
-         " was asked for; start the loop at loader.position().epoch, or call epoch(number, 0)");
-  }
+  sampling.check_follows("DataLoader", position, opened.epoch, "loader.position().epoch");
   return 0;
 }
 
@@ -166,8 +171,10 @@ const Sampling& LoaderCore::sampling() const { return state_->sampling; }
 DataPosition LoaderCore::position() const { return state_->position; }
 
 void LoaderCore::restore(DataPosition position) {
+  state_->sampling.check_position("DataLoader::seek", position.epoch, position.batch);
   state_->pass.reset();
   state_->position = position;
+  state_->main_draws_at_restore = state_->job->main_generator().draws();
   state_->restored = true;
 }
 
@@ -201,6 +208,7 @@ std::optional<Batch<AnyShard>> LoaderCore::next(std::uint64_t pass) {
     state.position = over ? DataPosition{opened.epoch + 1, 0}
                           : DataPosition{opened.epoch, opened.next_batch + 1};
     state.restored = false;
+    state.member->has_moved = true;
   }
   if (over) {
     return std::nullopt;

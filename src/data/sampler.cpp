@@ -66,9 +66,14 @@ void DetSampler::seek(std::int64_t epoch, std::int64_t batch) {
 }
 
 void DetSampler::set_epoch(std::int64_t epoch) {
-  if (!state_->restored || state_->requests > 0 || epoch != state_->start.epoch) {
-    seek(epoch, 0);
+  if (state_->restored && state_->requests == 0) {
+    if (epoch == state_->start.epoch) {
+      return;
+    }
+    state_->sampling.check_follows("DetSampler::set_epoch", state_->start, epoch,
+                                   "sampler.epoch()");
   }
+  seek(epoch, 0);
 }
 
 void DetSampler::reset(std::optional<std::size_t> new_size) {

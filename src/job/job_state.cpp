@@ -43,7 +43,9 @@ JobState::JobState(const JobOptions& options)
          JobOptions::kMaxThreads, ", not ", most_local, "; use more processes or fewer replicas");
   }
   if (const auto& folder = options_.trace()) {
-    const Fields layout = {{"processes", concat(communicator_.processes())},
+    static std::int64_t traced_jobs = 0;
+    const Fields layout = {{"job", concat(++traced_jobs)},
+                           {"processes", concat(communicator_.processes())},
                            {"threads", concat(threads_)},
                            {"bucket bytes", concat(options_.bucket_bytes())},
                            {"OMP_NUM_THREADS", variable("OMP_NUM_THREADS").value_or("unset")}};
@@ -80,6 +82,16 @@ std::shared_ptr<Member> JobState::enrol(const std::string& kind,
          "\", and two would draw the same random numbers; give each its own name");
   }
   return member;
+}
+
+std::set<std::pair<std::string, std::string>> JobState::moved_members() const {
+  std::set<std::pair<std::string, std::string>> moved;
+  for (const auto& [key, entry] : members_) {
+    if (const auto member = entry.lock(); member && member->has_moved) {
+      moved.insert(key);
+    }
+  }
+  return moved;
 }
 
 std::shared_ptr<Member> JobState::member(const std::string& kind, const std::string& name) const {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -24,6 +25,8 @@ namespace detddp::detail {
 struct Member {
   std::string name;
   std::weak_ptr<void> owner;
+  /// Whether it has a position that a checkpoint would need.
+  bool has_moved = false;
 };
 
 /// What a job's models and loaders share. They keep it alive, and fail to run once it has ended.
@@ -59,6 +62,8 @@ class JobState {
 
   /// Without a `wanted` name, a member is named by its number among the unnamed of its `kind`.
   std::shared_ptr<Member> enrol(const std::string& kind, const std::optional<std::string>& wanted);
+  /// The kinds and names of the living members that have moved.
+  std::set<std::pair<std::string, std::string>> moved_members() const;
   /// Null if there is none.
   std::shared_ptr<Member> member(const std::string& kind, const std::string& name) const;
 

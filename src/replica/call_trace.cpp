@@ -94,14 +94,15 @@ void CallTrace::write(const Totals& totals) {
 }
 
 void stop_if_asked(const Model& model) {
+  static std::int64_t steps_begun = 0;
   JobState& job = model.job();
-  if (!job.stop_after() || std::cmp_less(model.position.steps, *job.stop_after())) {
+  if (!job.stop_after() || steps_begun++ < *job.stop_after()) {
     return;
   }
   CallTrace(model, "end", {}).write({});
   job.communicator().agree({"DETDDP_STOP_AFTER"});
   if (job.communicator().process() == 0) {
-    std::cerr << concat("detddp: stopping after ", model.position.steps,
+    std::cerr << concat("detddp: stopping after ", *job.stop_after(),
                         " steps, as DETDDP_STOP_AFTER asks\n");
   }
   job.end("the job was stopped");

@@ -38,7 +38,8 @@ class CallTrace {
   CallRecord record_;
 };
 
-/// Ends the process if DETDDP_STOP_AFTER says that this model has taken its last step.
+/// Called before each training call. Ends the process once it has made as many as
+/// DETDDP_STOP_AFTER says, over all its models and jobs.
 void stop_if_asked(const Model& model);
 
 }  // namespace detddp::detail

@@ -147,7 +147,9 @@ at::Tensor DetDDPBase::run_training(const BatchShape& shape, bool by_samples,
   options.training = options.gradients = at::GradMode::is_enabled();
   options.buffers = true;
 
-  detail::stop_if_asked(*model_);
+  if (options.training) {
+    detail::stop_if_asked(*model_);
+  }
 
   // A count of samples is known beforehand, which saves a pass over the gradients afterwards.
   // Other counts are not. A power of two near that one costs no bit, and keeps float16 in range.

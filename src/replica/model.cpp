@@ -116,6 +116,12 @@ void Model::make_copies(const Factory& factory, const Generator& stream) {
   copies_.push_back(std::make_unique<Copy>(master_, master_.parts()));
 }
 
+void Model::advance(bool training) {
+  position = training ? ModelPosition{position.steps + 1, 0}
+                      : ModelPosition{position.steps, position.evaluations + 1};
+  member_->has_moved |= training;
+}
+
 Generator Model::generator(std::int64_t rank, bool training) const {
   Generator generator = training ? job_->generator("train/" + name(), rank)
                                  : job_->generator("eval/" + name(), rank, position.steps);

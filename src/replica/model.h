@@ -23,11 +23,6 @@ struct ModelPosition {
   std::uint64_t steps = 0;
   /// Other calls that have succeeded since the last of those.
   std::uint64_t evaluations = 0;
-
-  void advance(bool training) {
-    steps += training ? 1 : 0;
-    evaluations = training ? 0 : evaluations + 1;
-  }
 };
 
 /// A wrapped module: its master, its copies, and what lasts from one call to the next.
@@ -57,6 +52,9 @@ class Model : public std::enable_shared_from_this<Model> {
 
   /// The start of a replica's stream for the next call.
   Generator generator(std::int64_t rank, bool training) const;
+
+  /// Moves the streams on, after a call that succeeded.
+  void advance(bool training);
 
   ModelPosition position;
   /// Whether `DetDDP::forward` has trained it, which puts the number of processes in the recipe.

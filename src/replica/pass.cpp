@@ -235,7 +235,7 @@ void Pass::commit() {
     }
   }
   if (!options_.resumes) {
-    model_->position.advance(options_.training);
+    model_->advance(options_.training);
   }
   trace_.write(totals_);
 }

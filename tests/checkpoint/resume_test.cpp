@@ -189,6 +189,42 @@ TEST(Resume, ALoopThatIgnoresTheRestoredEpochIsRefused) {
   EXPECT_TRUE(refused([&] { loader.epoch(0).next(); }, {"restored epoch 2", "position().epoch"}));
   EXPECT_TRUE(refused([&] { loader.epoch(3).next(); }, {"restored epoch 2"}));
   EXPECT_TRUE(loader.epoch(0, 0).next());
+
+  loader.seek({7, 0});
+  checkpoint.save(folder.path() / "file");
+  loader.seek({});
+  checkpoint.load(folder.path() / "file");
+  EXPECT_EQ(loader.position(), (DataPosition{7, 0}));
+
+  DetSampler sampler(job, 40, 12);
+  const auto stock = torch::data::make_data_loader(Noise(false), sampler, 12);
+  Checkpoint other(job);
+  sampler.seek(2, 1);
+  other.add(sampler, *stock).add(loader, "ours").save(folder.path() / "file");
+  other.load(folder.path() / "file");
+  EXPECT_TRUE(refused([&] { sampler.set_epoch(0); }, {"restored epoch 2", "sampler.epoch()"}));
+}
+
+TEST(Resume, AForgottenPartAndADrawAfterResumingAreReported) {
+  const ScratchFolder folder;
+  std::string notices;
+  const Job job(layout(3, 1).on_notice([&](const std::string& notice) { notices += notice; }));
+  DetDDP ddp(job, plain_net);
+  auto loader = make_data_loader(Noise(true).map(Stack<>()), DetSampler(job, 40, 12));
+  ddp.forward_backward(loader.epoch(0).next().value_or(Batch<Example>()), kClassify);
+  Checkpoint checkpoint(job);
+  checkpoint.add(ddp).save(folder.path() / "file");
+  EXPECT_TRUE(mentions(notices, {"the loader \"0\" was not added", "an optimizer was not added"}));
+
+  const at::Tensor table = torch::ones({2, 2});
+  at::Tensor column = table.select(1, 0);
+  checkpoint.add(loader).add(column, "column").save(folder.path() / "file");
+  table.zero_();
+  checkpoint.load(folder.path() / "file");
+  EXPECT_EQ(table.sum().item<int>(), 2);
+  torch::rand({1});
+  loader.epoch(0).next();
+  EXPECT_TRUE(mentions(notices, {"resume last"}));
 }
 
 }  // namespace

@@ -107,10 +107,10 @@ TEST_F(SlowInterruptions, TorchrunsRestartsEndWithTheUnbrokenRunsFile) {
     GTEST_SKIP() << kTorchrunNeeds;
   }
   // Each process leaves its id behind, and takes a layout from the number of the restart.
-  const Arguments wrapper = {
-      "sh", "-c",
-      R"(echo $$ > "$0$RANK"; exec "$@" --threads $((1 + TORCHELASTIC_RESTART_COUNT % 3)))",
-      images.path() / "id"};
+  // It is a file, since torchrun rewrites dollar signs in arguments.
+  write_file(images.path() / "id",
+             R"(echo $$ > "$0$RANK"; exec "$@" --threads $((1 + TORCHELASTIC_RESTART_COUNT % 3)))");
+  const Arguments wrapper = {"sh", images.path() / "id"};
   constexpr int kKills = 50;
   Process launcher(torchrun(2, kKills) + wrapper + saving_often);
   std::mt19937 random(2);

@@ -161,11 +161,11 @@ TEST(RunCommand, EndsAllWhenOneFailsEvenThoseThatIgnoreItAndTheirChildren) {
 
 TEST(RunCommand, ForwardsSignals) {
   Process launcher(launched(
-      2, {"sh", "-c", "trap 'echo caught; exit 0' TERM; sleep 900 & echo ready $RANK; wait"}));
+      2, {"sh", "-c", "trap 'echo caught; exit 143' TERM; sleep 900 & echo ready $RANK; wait"}));
   ASSERT_TRUE(launcher.wait_for("ready 0") && launcher.wait_for("ready 1"));
   launcher.signal(SIGTERM);
   const Outcome outcome = launcher.finish();
-  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.status, 128 + SIGTERM);
   EXPECT_TRUE(mentions(outcome.out, {"caught\ncaught\n"}));
 }
 

@@ -66,6 +66,19 @@ TEST_F(Diff, ListsTheLikeliestCauseFirst) {
       << outcome.out;
 }
 
+TEST_F(Diff, ComparesEveryJobOfTheNewestRunAndUnknownStages) {
+  const std::string two_jobs = trace("sample,none");
+  EXPECT_EQ(parting(trace("none,none"), two_jobs), R"([2,"input",2,null])");
+  trace("none", {{"DETDDP_TRACE", two_jobs}});
+  const std::string clean = trace("none");
+  EXPECT_TRUE(mentions(diff(clean, two_jobs).out, {"same", "2 more of earlier runs"}));
+  EXPECT_EQ(diff(clean, clean).status, 2);
+
+  std::string bytes = read_file(clean + "/trace-0001.jsonl");
+  bytes.insert(bytes.find(R"("stages":{)") + 10, R"("novel":{"x":"1"},)");
+  EXPECT_EQ(parting(clean, file_of(bytes)), R"([0,"novel",null,"x"])");
+}
+
 TEST_F(Diff, ReadsCutShortAndResavedTraces) {
   const std::string clean = trace("none");
   const std::string bytes = read_file(clean + "/trace-0001.jsonl");
@@ -132,10 +145,23 @@ TEST(Verify, PassesACleanProgramAndStopsItEarly) {
   EXPECT_EQ(verify({program("faulty_trainer"), "counter"}, {"--steps", "2"}).status, 0);
 }
 
+TEST(Verify, LeavesTheUsersCheckpointAlone) {
+  const ImageFiles images;
+  const std::string file = images.path() / "run.safetensors";
+  const Arguments train = {program("train_images"), "--data", images.path(),
+                           "--checkpoint",          file,     "--steps"};
+  run(train + Arguments{"2"});
+  const std::string before = read_file(file);
+  EXPECT_TRUE(mentions(verify(train + Arguments{"3"}).out, {"of 5 calls", "same: every layout"}));
+  EXPECT_TRUE(read_file(file) == before);
+  EXPECT_TRUE(mentions(verify(train + Arguments{"0"}).err, {"no training step"}));
+}
+
 TEST(Verify, NamesTheFirstOperatorThatDiffers) {
   for (const auto& [fault, place, culprit] : std::vector<std::array<std::string, 3>>{
            {"counter", "step 2, loss, rank", "aten::mul, operator 6 of rank"},
-           {"clock", "step 2, input, rank 1", "aten::rand, operator 2 of rank 1 of loader 0"},
+           {"none,clock", "step 2, input, rank 1",
+            "aten::rand, operator 2 of rank 1 of loader 0 in job 2"},
            {"optimizer", "step 3, weights", "aten::add_, operator 1 of the job's thread"}}) {
     const Outcome outcome = verify({program("faulty_trainer"), fault});
     EXPECT_EQ(outcome.status, 1) << outcome.err;

@@ -1,4 +1,5 @@
 // A user's program with a planted fault, which strikes from step 2 on: `faulty_trainer FAULT`.
+// Faults with commas between them get a job each.
 
 #include <ATen/CPUGeneratorImpl.h>
 
@@ -95,7 +96,10 @@ void train(const std::string& fault) {
 }  // namespace detddp::test
 
 int main(int argc, char** argv) try {
-  detddp::test::train(std::vector<std::string>(argv, argv + argc).at(1));
+  std::istringstream faults(std::vector<std::string>(argv, argv + argc).at(1));
+  for (std::string fault; std::getline(faults, fault, ',');) {
+    detddp::test::train(fault);
+  }
 } catch (...) {
   std::cerr << detddp::detail::describe(std::current_exception()) + "\n";
   return 1;
