@@ -15,11 +15,13 @@ dependencies:
   - cli11
   - indicators
   - gtest
-  - benchmark
+  - utfcpp
   - nlohmann_json
   # The tests' peers: torchrun, and Python's reader of checkpoints.
   - pytorch=2.14.*=cpu_mkl*
   - safetensors
+  # The benchmark's chart.
+  - matplotlib-base
   # Linters, and libFuzzer.
   - clang-tools=22
   - clang-22

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 #include <vector>
+
+namespace bench {
 
 template <typename Work>
 double seconds_of(const Work& work) {
@@ -15,3 +18,28 @@ inline double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];
 }
+
+/// The medians of two timings. They alternate, so that whatever disturbs one disturbs the other.
+template <typename First, typename Second>
+std::pair<double, double> side_by_side(int rounds, const First& first, const Second& second) {
+  std::vector<double> firsts;
+  std::vector<double> seconds;
+  for (int round = 0; round < rounds; ++round) {
+    firsts.push_back(first());
+    seconds.push_back(second());
+  }
+  return {median(firsts), median(seconds)};
+}
+
+/// The mean seconds of `count` calls.
+template <typename Work>
+double mean_seconds(int count, const Work& work) {
+  return seconds_of([&] {
+           for (int call = 0; call < count; ++call) {
+             work();
+           }
+         }) /
+         count;
+}
+
+}  // namespace bench

@@ -8,9 +8,22 @@ elseif(Torch_VERSION VERSION_LESS 2.10)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(TBB 2021.5 REQUIRED)
-find_package(hwy 1.2 REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
-
+find_package(TBB 2021.5 QUIET)
+find_package(hwy 1.2 QUIET)
+find_package(nlohmann_json 3.11 QUIET)
 # xxHash is used as a header only, and few of its packages describe themselves to CMake.
-find_path(DETDDP_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_path(DETDDP_XXHASH_INCLUDE_DIR xxhash.h)
+
+set(missing "")
+foreach(found TBB_FOUND hwy_FOUND nlohmann_json_FOUND DETDDP_XXHASH_INCLUDE_DIR)
+  if(NOT ${found})
+    string(REGEX REPLACE "DETDDP_|_FOUND|_INCLUDE_DIR" "" name ${found})
+    string(APPEND missing " ${name}")
+  endif()
+endforeach()
+if(missing)
+  message(FATAL_ERROR "detddp needs oneTBB 2021.5, Highway 1.2, nlohmann/json 3.11 and xxHash 0.8, and "
+    "did not find:${missing}. Install them, for example with\n"
+    "  micromamba create -p deps -c conda-forge tbb-devel libhwy nlohmann_json xxhash\n"
+    "and add that folder to CMAKE_PREFIX_PATH.")
+endif()

@@ -1,20 +1,29 @@
 find_package(CLI11 2.3 REQUIRED)
 find_package(indicators REQUIRED)
 find_package(ZLIB REQUIRED)
-
-detddp_add_target(minimal SOURCES minimal.cpp)
-detddp_add_target(shared_generator SOURCES shared_generator.cpp)
+find_path(DETDDP_UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 
 detddp_add_target(example_parts STATIC
   SOURCES common/progress.cpp common/trainer_flags.cpp train_images/idx_file.cpp
-          train_images/image_data.cpp train_images/models.cpp
+          train_images/image_data.cpp train_images/models.cpp train_text/gpt.cpp
+          train_text/text_file.cpp
   LIBRARIES CLI11::CLI11 indicators::indicators ZLIB::ZLIB)
 target_include_directories(example_parts PUBLIC .)
+target_include_directories(example_parts SYSTEM PUBLIC ${DETDDP_UTFCPP_INCLUDE_DIR})
 target_compile_definitions(example_parts PRIVATE
   EXAMPLES_FASHION_MNIST="${PROJECT_SOURCE_DIR}/.cache/fashion-mnist")
+detddp_warnings_as_errors(example_parts)
 
-detddp_add_target(train_images SOURCES train_images/main.cpp LIBRARIES example_parts)
+function(detddp_add_example name source)
+  detddp_add_target(${name} SOURCES ${source} ${ARGN})
+  detddp_warnings_as_errors(${name})
+  target_include_directories(${name} PRIVATE .)
+endfunction()
 
-foreach(target minimal shared_generator example_parts train_images)
-  detddp_warnings_as_errors(${target})
+detddp_add_example(minimal minimal.cpp)
+detddp_add_example(shared_generator shared_generator.cpp)
+detddp_add_example(migration_before migration/before.cpp)
+detddp_add_example(migration_after migration/after.cpp)
+foreach(name train_images train_text fine_tune)
+  detddp_add_example(${name} ${name}/main.cpp LIBRARIES example_parts)
 endforeach()

@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS
-  audit/*.cpp checkpoint/*.cpp data/*.cpp job/*.cpp random/*.cpp reduce/*.cpp replica/*.cpp support/*.cpp
-  transport/*.cpp)
+  audit/*.cpp checkpoint/*.cpp data/*.cpp job/*.cpp optim/*.cpp portable/*.cpp random/*.cpp
+  reduce/*.cpp replica/*.cpp support/*.cpp transport/*.cpp)
 add_library(detddp ${sources})
 add_library(detddp::detddp ALIAS detddp)
 detddp_configure(detddp)
@@ -8,10 +8,14 @@ detddp_compile_by_folder(detddp)
 detddp_warnings_as_errors(detddp)
 target_precompile_headers(detddp REUSE_FROM detddp_pch)
 
-target_include_directories(detddp PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+set_target_properties(detddp PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+target_include_directories(detddp PRIVATE . PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_include_directories(detddp SYSTEM PRIVATE ${DETDDP_XXHASH_INCLUDE_DIR})
-target_link_libraries(detddp PUBLIC torch 
-  PRIVATE TBB::tbb hwy::hwy nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(detddp PUBLIC torch PRIVATE
+  TBB::tbb hwy::hwy $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> Threads::Threads ${CMAKE_DL_LIBS})
 
 # Highway compiles each of these once for each vector target. They need nothing from LibTorch. The
 # targets that are left out would add build time and no speed.

@@ -21,11 +21,16 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 detddp_add_test_target(test_support STATIC SOURCES ${support_sources} LIBRARIES GTest::gtest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp)
-detddp_add_test_target(detddp_tests SOURCES ${test_sources} fuzz/readers.cpp fuzz/target.cpp
+file(GLOB portable_sources CONFIGURE_DEPENDS portable/*_test.cpp)
+set(standard_sources ${test_sources})
+list(REMOVE_ITEM standard_sources ${portable_sources})
+detddp_add_test_target(portable_tests SOURCES ${portable_sources} LIBRARIES test_support GTest::gtest_main)
+detddp_add_test_target(detddp_tests SOURCES ${standard_sources} fuzz/readers.cpp fuzz/target.cpp
   LIBRARIES test_support example_parts tool_parts GTest::gtest_main)
 
 target_compile_definitions(test_support PUBLIC DETDDP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 detddp_add_test_target(test_worker SOURCES processes/worker.cpp LIBRARIES test_support)
+detddp_add_test_target(operator_sweep SOURCES portable/operator_sweep.cpp LIBRARIES test_support)
 detddp_add_test_target(faulty_trainer SOURCES tool/faulty_trainer.cpp LIBRARIES test_support)
 
 set(test_environment
@@ -38,9 +43,14 @@ foreach(source ${test_sources})
   list(TRANSFORM suites REPLACE "^TEST(_F)?\\(([A-Za-z0-9]+),.*" "\\2")
   list(REMOVE_DUPLICATES suites)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  set(program detddp_tests)
+  if(source IN_LIST portable_sources)
+    set(program portable_tests)
+  endif()
   foreach(suite ${suites})
-    add_test(NAME ${suite} COMMAND detddp_tests --gtest_filter=${suite}.* --gtest_brief=1)
-    set_tests_properties(${suite} PROPERTIES TIMEOUT 900 ENVIRONMENT "${test_environment}")
+    add_test(NAME ${suite} COMMAND ${program} --gtest_filter=${suite}.* --gtest_brief=1)
+    set_tests_properties(${suite} PROPERTIES TIMEOUT 900 ENVIRONMENT "${test_environment}"
+                         SKIP_REGULAR_EXPRESSION "\\[  PASSED  \\] 0 tests\\..*\\[  SKIPPED \\]")
     if(suite MATCHES "^Slow")
       set_tests_properties(${suite} PROPERTIES LABELS slow)
     endif()

@@ -52,10 +52,16 @@ void declare(CLI::App& app, TrainerFlags& flags, const TrainerInfo& info) {
          "How the replicas' statistics become one")
       ->check(CLI::IsMember(policies))
       ->default_str("average");
+  app.add_flag("--portable", flags.portable, "The same bits on every x86-64 CPU with AVX2 and FMA");
+  app.add_flag("--autocast", flags.autocast, "Compute in bfloat16 where LibTorch finds it safe");
 
   app.option_defaults()->group("Length");
   number("--epochs", flags.epochs, 0, kLarge, "Passes over the data")
       ->excludes(number("--steps", flags.steps, 0, kLarge, "Steps, from the start of the run"));
+  if (info.sample) {
+    number("--sample", flags.sample, 0, 1 << 20, "Bytes of text to write at the end")
+        ->default_val(*info.sample);
+  }
 
   app.option_defaults()->group("Layout (never changes the bits)");
   number("--threads", flags.threads, 1, detddp::JobOptions::kMaxThreads,
@@ -78,6 +84,7 @@ void declare(CLI::App& app, TrainerFlags& flags, const TrainerInfo& info) {
 detddp::JobOptions TrainerFlags::job_options() const {
   auto options =
       detddp::JobOptions(seed, replicas).batchnorm(batchnorm).threads(threads).trace(trace);
+  options.level(portable ? detddp::Level::Portable : detddp::Level::Standard);
   if (bucket_kb) {
     options.bucket_bytes(*bucket_kb << 10);
   }
@@ -92,7 +99,7 @@ void say(const detddp::Job& job, const std::string& line) {
 
 int run_trainer(int argc, char** argv, const TrainerInfo& info,
                 void (*train)(const TrainerFlags&)) {
-  TrainerFlags flags{.model = info.models.front()};
+  TrainerFlags flags{.batch = info.batch, .model = info.models.front(), .sample = info.sample};
   CLI::App app(info.description);
   std::string problem;
   try {

@@ -14,10 +14,12 @@ namespace examples {
 struct TrainerFlags {
   std::uint64_t seed = 42;
   std::int64_t replicas = 8;
-  std::int64_t batch = 128;
+  std::int64_t batch = 0;
   std::optional<std::string> data;
   std::string model;
   detddp::BatchNormPolicy batchnorm = detddp::BatchNormPolicy::Average;
+  bool portable = false;
+  bool autocast = false;
 
   std::int64_t epochs = 1;
   std::optional<std::int64_t> steps;
@@ -29,6 +31,8 @@ struct TrainerFlags {
   std::optional<std::string> checkpoint;
   std::optional<std::int64_t> checkpoint_every;
   std::optional<std::string> trace;
+  /// For a trainer that ends by writing a sample.
+  std::optional<std::int64_t> sample;
 
   detddp::JobOptions job_options() const;
 };
@@ -39,6 +43,8 @@ struct TrainerInfo {
   std::string data;
   /// The first is the default.
   std::vector<std::string> models;
+  std::int64_t batch = 128;
+  std::optional<std::int64_t> sample;
 };
 
 /// Ends a trainer that a signal has stopped, with the status that the signal would have given.

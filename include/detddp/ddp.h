@@ -16,18 +16,22 @@ namespace detddp {
 
 /// Trains one module as the job's replicas, with the same bits on every layout.
 ///
-/// `Model` is a module holder, or a plain module class held by `shared_ptr`. The wrapped module is
-/// the master: it holds the weights, gets the gradients, and before each call the replicas' copies
-/// follow its weights, buffers, frozen flags and modes.
+/// `Model` is a module holder, a plain module class held by `shared_ptr`, `torch::nn::AnyModule` or
+/// `torch::jit::Module`. The wrapped module is the master: it holds the weights, gets the
+/// gradients, and before each call the replicas' copies follow its weights, buffers, frozen flags
+/// and modes.
 ///
 /// Call it on the job's thread. Callbacks run concurrently, under the caller's grad and autocast
 /// modes. If one throws, the call throws `ReplicaError` and leaves the model, its gradients and
 /// its random streams as they were.
 template <typename Model>
 class DetDDP : public DetDDPBase {
+  using Traits = detail::ModelTraits<Model>;
+  using Source = typename Traits::Source;
+
  public:
-  using Handle = detail::HandleOf<Model>;
-  using Module = detail::ModuleOf<Model>;
+  using Handle = typename Traits::Handle;
+  using Module = typename Traits::Module;
 
   /// Wraps the module that `make()` returns, and calls it again for each thread's copy.
   template <detail::ModuleFactory Make>
@@ -35,13 +39,13 @@ class DetDDP : public DetDDPBase {
       : DetDDPBase(job, nullptr, erase(std::move(make)), options) {}
 
   /// Wraps `module`, and copies it with `clone()`. Without one, its replicas run in turn.
-  DetDDP(const Job& job, const Handle& module, const DetDDPOptions& options = {})
-      : DetDDPBase(job, detail::module_of(module), nullptr, options) {}
+  DetDDP(const Job& job, const Source& module, const DetDDPOptions& options = {})
+      : DetDDPBase(job, Traits::module_of(module), nullptr, options) {}
 
   /// Wraps `module`, and builds its copies with `make()`.
   template <detail::ModuleFactory Make>
-  DetDDP(const Job& job, const Handle& module, Make make, const DetDDPOptions& options = {})
-      : DetDDPBase(job, detail::module_of(module), erase(std::move(make)), options) {}
+  DetDDP(const Job& job, const Source& module, Make make, const DetDDPOptions& options = {})
+      : DetDDPBase(job, Traits::module_of(module), erase(std::move(make)), options) {}
 
   /// The wrapped module.
   Handle module() const { return Handle(std::dynamic_pointer_cast<Module>(master())); }
@@ -129,12 +133,13 @@ class DetDDP : public DetDDPBase {
 
   template <typename Make>
   static Factory erase(Make make) {
-    return [make = std::move(make)]() mutable { return detail::module_of(Handle(make())); };
+    return [make = std::move(make)]() mutable { return Traits::module_of(Source(make())); };
   }
 };
 
-template <typename Handle, typename... Rest>
-DetDDP(const Job&, Handle, Rest...) -> DetDDP<typename detail::ModelOf<Handle>::type>;
+template <typename Source, typename... Rest>
+  requires(!detail::ModuleFactory<Source>)
+DetDDP(const Job&, Source, Rest...) -> DetDDP<typename detail::ModelOf<Source>::type>;
 
 template <detail::ModuleFactory Make, typename... Rest>
 DetDDP(const Job&, Make, Rest...)

@@ -16,6 +16,10 @@
 #include <string>
 #include <vector>
 
+namespace torch::optim {
+class Optimizer;
+}
+
 namespace detddp {
 
 namespace detail {
@@ -29,6 +33,8 @@ struct DetDDPOptions {
   /// The dimension along which `DetDDP::forward` cuts arguments and joins results. LibTorch's
   /// recurrent and attention layers have the batch in dimension 1.
   TORCH_ARG(std::int64_t, batch_dim) = 0;
+  /// Allows `Replica::gather`. All replicas are then in flight at once, each with a module copy.
+  TORCH_ARG(bool, gathers) = false;
 };
 
 /// The part of `DetDDP` that does not depend on the model's type.
@@ -51,6 +57,11 @@ class DetDDPBase {
   /// gradient of their total loss over their total count is added to `.grad` at the end, or not
   /// at all if `calls` throws. Returns that loss.
   at::Tensor accumulate(const std::function<void()>& calls);
+
+  /// A quicker `optimizer.step()`. Stock SGD, Adam and AdamW take one pass over their own state, on
+  /// the job's threads. They round otherwise than LibTorch does, so the choice is part of the
+  /// recipe. Other optimizers, and sparse or complex gradients, take `optimizer.step()`.
+  void step(torch::optim::Optimizer& optimizer);
 
  protected:
   using ModulePtr = std::shared_ptr<torch::nn::Module>;

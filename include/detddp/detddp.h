@@ -1,5 +1,6 @@
 #pragma once
 
+#include <detddp/adapters.h>
 #include <detddp/batch.h>
 #include <detddp/checkpoint.h>
 #include <detddp/collectives.h>

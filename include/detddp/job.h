@@ -14,6 +14,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace detddp {
 
@@ -29,6 +30,15 @@ enum class BatchNormPolicy : std::uint8_t {
   Broadcast,
   /// Statistics are taken over the global batch, in the forward and the backward pass.
   Sync,
+};
+
+/// On which machines a recipe keeps its bits.
+enum class Level : std::uint8_t {
+  /// On one model of processor, with the same libraries.
+  Standard,
+  /// On every x86-64 processor with AVX2 and FMA, with the same libraries. Make such a job before
+  /// any tensor: it pins LibTorch's choice of kernels, for the rest of the process.
+  Portable,
 };
 
 /// A meeting place of your own for the job's processes, in place of the launcher's variables.
@@ -54,6 +64,10 @@ struct JobOptions {
   /// Threads that LibTorch may use inside one operator, for each replica.
   TORCH_ARG(std::int64_t, intra_op_threads) = 1;
   TORCH_ARG(c10::DeviceType, device) = c10::DeviceType::CPU;
+  TORCH_ARG(Level, level) = Level::Standard;
+  /// Operators that `Level::Portable` would refuse and may run all the same, as in
+  /// "aten::_fft_r2c".
+  TORCH_ARG(std::vector<std::string>, allowed_ops);
 
   // The layout: these never change the bits.
 
@@ -61,6 +75,8 @@ struct JobOptions {
   TORCH_ARG(std::optional<std::int64_t>, threads);
   /// Gradients are summed in pieces of at most this size.
   TORCH_ARG(std::int64_t, bucket_bytes) = std::int64_t{4} << 20;
+  /// The most memory of freed CPU tensors that is kept for the next step. 0 keeps none.
+  TORCH_ARG(std::int64_t, cache_bytes) = std::int64_t{1} << 30;
   TORCH_ARG(std::optional<Rendezvous>, rendezvous);
   /// How long to wait for another process. `DETDDP_TIMEOUT`, in seconds, overrides it.
   TORCH_ARG(std::chrono::milliseconds, timeout) = std::chrono::minutes(10);

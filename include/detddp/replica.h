@@ -4,6 +4,7 @@
 #include <c10/util/FunctionRef.h>
 #include <detddp/detail/module_traits.h>
 #include <detddp/generator.h>
+#include <detddp/range.h>
 
 #include <cstdint>
 #include <string>
@@ -25,6 +26,8 @@ class ReplicaBase {
   explicit ReplicaBase(detail::Turn& turn) : turn_(&turn) {}
 
   std::int64_t rank() const;
+  /// The rows of the global batch that form this replica's shard.
+  Range rows() const;
   c10::Device device() const;
   /// The generator that LibTorch's random calls draw from during the callback.
   Generator& generator() const;
@@ -32,6 +35,10 @@ class ReplicaBase {
   /// Adds `value` to the metric `name`. Record sums over the shard, not means.
   void record(const std::string& name, const at::Tensor& value) const;
   void record(const std::string& name, const at::Scalar& value) const;
+
+  /// All replicas' values, joined along dimension 0 in rank order. Gradients flow back to each.
+  /// Every replica makes the same gathers in the same order. Needs `DetDDPOptions::gathers`.
+  at::Tensor gather(const at::Tensor& value) const;
 
  protected:
   torch::nn::Module& copy_of(const DetDDPBase& ddp) const;

@@ -37,9 +37,16 @@ enum class Tail : std::uint8_t {
 struct SamplerOptions {
   TORCH_ARG(bool, shuffle) = true;
   TORCH_ARG(Tail, tail) = Tail::Keep;
+  /// A vector of integers: the data set indices that an epoch visits, in place of all.
+  TORCH_ARG(std::optional<at::Tensor>, subset);
+  /// One for each sample of the data set. Samples are then drawn with replacement, in proportion.
+  TORCH_ARG(std::optional<at::Tensor>, weights);
+  /// Samples in each epoch. By default as many as there are; without weights, at most that.
+  TORCH_ARG(std::optional<std::int64_t>, samples);
 };
 
 /// Orders a data set by (seed, epoch, size) alone, in constant memory and with constant-time seek.
+/// A subset or weights are copied, at 8 bytes a sample.
 ///
 /// It serves both `detddp::make_data_loader` and the stock `torch::data::make_data_loader`.
 /// Copies share one position, so `set_epoch` on your copy reaches the one in a stock loader.
@@ -48,7 +55,8 @@ class DetSampler : public torch::data::samplers::Sampler<> {
   static constexpr std::int64_t kMaxSize = std::int64_t{1} << 62;
   static constexpr std::int64_t kMaxBatch = std::int64_t{1} << 30;
 
-  /// Throws `Error` if a size is out of range, or `Tail::Drop` would leave no batch.
+  /// Throws `Error` if a size, index or weight is out of range, or `Tail::Drop` would leave no
+  /// batch.
   DetSampler(const Job& job, std::size_t size, std::int64_t global_batch,
              const SamplerOptions& options = {});
 

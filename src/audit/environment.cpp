@@ -6,10 +6,12 @@
 #include <sys/utsname.h>
 #include <torch/version.h>
 
+#include <algorithm>
 #include <array>
 #include <fstream>
 #include <sstream>
 
+#include "portable/pins.h"
 #include "support/variables.h"
 
 namespace detddp::detail {
@@ -52,7 +54,7 @@ std::string built_with(const std::string& config, std::string_view word) {
 
 }  // namespace
 
-Fields environment_fields() {
+Fields environment_fields(Level level) {
   const std::string config = at::show_config();
   Fields fields = {{"processor", processor() + generation()},
                    {"vector level", at::get_cpu_capability()},
@@ -65,6 +67,15 @@ Fields environment_fields() {
                    {"compiler", __VERSION__}};
   for (const char* name : kKernelVariables) {
     fields.push_back({name, variable(name).value_or("unset")});
+  }
+  if (kernel_choice_is_pinned()) {
+    std::ranges::find(fields, "MKL_CBWR", &Field::name)->value = "COMPATIBLE";
+  }
+  if (level == Level::Portable) {
+    std::erase_if(fields, [](const Field& field) {
+      return field.name == "processor" || field.name.starts_with("MKL_") ||
+             field.name.starts_with("ONEDNN_") || field.name.starts_with("DNNL_");
+    });
   }
   return fields;
 }

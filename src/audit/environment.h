@@ -1,5 +1,7 @@
 #pragma once
 
+#include <detddp/job.h>
+
 #include <array>
 
 #include "support/fields.h"
@@ -12,7 +14,7 @@ inline constexpr std::array kKernelVariables = {
     "DNNL_MAX_CPU_ISA", "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE",
     "GLIBC_TUNABLES",   "OPENBLAS_CORETYPE"};
 
-/// The facts about this machine and its libraries that the bits may depend on.
-Fields environment_fields();
+/// The facts about this machine and its libraries that the bits may depend on at this level.
+Fields environment_fields(Level level = Level::Standard);
 
 }  // namespace detddp::detail

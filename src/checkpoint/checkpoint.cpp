@@ -80,7 +80,7 @@ void archive_environment(Archive& archive, JobState& job) {
   constexpr std::string_view kPrefix = "environment/";
   auto& values = archive.snapshot().values;
   std::string changes;
-  for (const auto& [name, value] : detail::environment_fields()) {
+  for (const auto& [name, value] : detail::environment_fields(job.options().level())) {
     const auto [stored, added] = values.emplace(concat(kPrefix, name), value);
     if (!added && stored->second != value) {
       changes +=

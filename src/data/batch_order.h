@@ -5,10 +5,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "data/permutation.h"
+#include "data/population.h"
 #include "support/fields.h"
 
 namespace detddp::detail {
@@ -18,7 +20,11 @@ struct Sampling {
   std::uint64_t seed;
   std::int64_t size;
   std::int64_t global_batch;
-  SamplerOptions options;
+  bool shuffle;
+  Tail tail;
+  /// Samples in each epoch.
+  std::int64_t length;
+  std::shared_ptr<const Population> population;
   std::int64_t replicas;
   Range ranks;
 
@@ -43,8 +49,11 @@ class BatchOrder {
   std::vector<std::size_t> indices(std::int64_t batch, Range rows) const;
 
  private:
+  std::int64_t member_at(std::int64_t position) const;
+
   Sampling sampling_;
   std::int64_t epoch_;
+  Draw draw_;
   std::optional<Permutation> permutation_;
 };
 

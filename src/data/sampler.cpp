@@ -33,15 +33,28 @@ DetSampler::DetSampler(const Job& job, std::size_t size, std::int64_t global_bat
                        const SamplerOptions& options) {
   const auto& state = detail::JobState::of(job);
   state->check_caller("DetSampler");
-  const detail::Sampling sampling{job.seed(),     static_cast<std::int64_t>(size),
-                                  global_batch,   options,
-                                  job.replicas(), job.local_ranks()};
+  const auto data_size = static_cast<std::int64_t>(size);
+  const auto population = std::make_shared<const detail::Population>(data_size, options);
+  const detail::Sampling sampling{.seed = job.seed(),
+                                  .size = data_size,
+                                  .global_batch = global_batch,
+                                  .shuffle = options.shuffle(),
+                                  .tail = options.tail(),
+                                  .length = options.samples().value_or(population->size()),
+                                  .population = population,
+                                  .replicas = job.replicas(),
+                                  .ranks = job.local_ranks()};
   state->communicator().compare({"DetSampler"}, sampling.fields(),
                                 "give every process the same data set and options");
   detail::check_range("DetSampler: the data set's size", sampling.size, 1, kMaxSize);
   detail::check_range("DetSampler: the global batch", global_batch, 1, kMaxBatch);
+  detail::check_range("DetSampler: the samples in an epoch", sampling.length, 1,
+                      population->is_weighted() ? kMaxSize : population->size());
+  if (population->is_weighted() && !sampling.shuffle) {
+    fail("DetSampler: weighted samples are drawn at random; leave shuffle on");
+  }
   if (sampling.batches() == 0) {
-    fail("DetSampler: ", size, " samples do not fill a batch of ", global_batch,
+    fail("DetSampler: ", sampling.length, " samples do not fill a batch of ", global_batch,
          ", so Tail::Drop leaves none; use a smaller batch, or Tail::Keep");
   }
   state_ = std::make_shared<detail::SamplerState>(state, sampling);

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "job/job_state.h"
+#include "job/tensor_cache.h"
 #include "job/thread_modes.h"
 #include "job/torch_settings.h"
 #include "random/routing.h"
@@ -37,10 +38,12 @@ struct Job::Session {
   explicit Session(detail::JobState& job)
       : settings(job.options().intra_op_threads(),
                  job.trace() != nullptr && job.trace()->logs_operators()),
+        cache(job.options().cache_bytes()),
         pin(job.options().intra_op_threads()),
         main_stream(job.main_generator()) {}
 
   detail::TorchSettings settings;
+  detail::TensorCache cache;
   detail::IntraOpPin pin;
   RandomScope main_stream;
   int outer_exceptions = std::uncaught_exceptions();

@@ -7,6 +7,8 @@
 
 #include "job/device.h"
 #include "job/startup.h"
+#include "job/thread_modes.h"
+#include "portable/pins.h"
 #include "support/error.h"
 #include "support/variables.h"
 
@@ -25,6 +27,9 @@ bool has_drawn_globally() {
 
 JobState::JobState(const JobOptions& options)
     : options_(checked_options(options)),
+      portable_(options_.level() == Level::Portable
+                    ? std::make_unique<PortableMode>(options_.allowed_ops())
+                    : nullptr),
       device_(open_device(options_.device())),
       communicator_(join_processes(options_)),
       exchange_(communicator_, Topology::even(options_.replicas(), communicator_.processes())),
@@ -37,10 +42,8 @@ JobState::JobState(const JobOptions& options)
           integer_variable("DETDDP_STOP_AFTER", 0, std::numeric_limits<std::int64_t>::max())),
       global_seed_(global_seed()),
       drew_before_job_(has_drawn_globally()) {
-  const std::int64_t most_local = exchange_.topology().ranks(0).size();
-  if (syncs_batchnorm() && most_local > JobOptions::kMaxThreads) {
-    fail("Job: under Sync each replica needs a thread, and a process may have ",
-         JobOptions::kMaxThreads, ", not ", most_local, "; use more processes or fewer replicas");
+  if (syncs_batchnorm()) {
+    check_thread_for_each_replica("Job: under Sync");
   }
   if (const auto& folder = options_.trace()) {
     static std::int64_t traced_jobs = 0;
@@ -52,6 +55,27 @@ JobState::JobState(const JobOptions& options)
     trace_ = std::make_unique<Trace>(*folder, communicator_.process() == 0, recipe_fields(options_),
                                      layout);
   }
+  if (!portable_ && kernel_choice_is_pinned()) {
+    notify("pinned",
+           "Job: an earlier one at level Portable pinned LibTorch's kernels, so this one is slower "
+           "and has other bits than in a fresh process; give each level its own process");
+  }
+}
+
+void JobState::run_on_threads(std::int64_t count, ThreadPool::Task task) {
+  std::optional<ThreadModes> modes;
+  if (count > 1) {
+    modes.emplace(options_.intra_op_threads());
+  }
+  pool_.run(count, [&](std::int64_t index) {
+    if (index > 0 && modes) {
+      const ThreadModes::Guard lent(*modes);
+      task(index);
+    } else {
+      const KeptModes kept(options_.intra_op_threads());
+      task(index);
+    }
+  });
 }
 
 void JobState::notify(const std::string& topic, const std::string& message) {
@@ -114,7 +138,18 @@ void JobState::check_caller(std::string_view who) {
     fail(who, ": the intra-op threads were changed to ", at::get_num_threads(),
          ", which changes the bits; set JobOptions::intra_op_threads in place of set_num_threads");
   }
+  if (portable_) {
+    PortableMode::check_settings(who);
+  }
   report_manual_seed();
+}
+
+void JobState::check_thread_for_each_replica(std::string_view when) const {
+  const std::int64_t most_local = exchange_.topology().ranks(0).size();
+  if (most_local > JobOptions::kMaxThreads) {
+    fail(when, " each replica needs a thread, and a process may have ", JobOptions::kMaxThreads,
+         ", not ", most_local, "; use more processes or fewer replicas");
+  }
 }
 
 void JobState::report_manual_seed() {
@@ -128,6 +163,7 @@ void JobState::report_manual_seed() {
 
 void JobState::end(const std::string& reason) {
   ended_ = true;
+  portable_.reset();
   if (trace_) {
     trace_->between_calls.reset();
   }

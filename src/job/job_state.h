@@ -15,6 +15,7 @@
 
 #include "audit/trace.h"
 #include "job/notices.h"
+#include "portable/portable_mode.h"
 #include "reduce/exchange.h"
 #include "support/thread_pool.h"
 #include "transport/communicator.h"
@@ -44,7 +45,8 @@ class JobState {
 
   Communicator& communicator() { return communicator_; }
   Exchange& exchange() { return exchange_; }
-  ThreadPool& pool() { return pool_; }
+  /// `ThreadPool::run` on the job's threads, each in the caller's modes.
+  void run_on_threads(std::int64_t count, ThreadPool::Task task);
   /// Tells the user and the trace, once for each topic. Thread-safe.
   void notify(const std::string& topic, const std::string& message);
   /// Null unless the job is traced.
@@ -70,6 +72,8 @@ class JobState {
   /// Throws `Error` unless `who` is called on the job's thread, outside a replica's callback,
   /// while the job lives and its settings hold.
   void check_caller(std::string_view who);
+  /// Throws `Error` if some process has more replicas than it may have threads.
+  void check_thread_for_each_replica(std::string_view when) const;
   void report_manual_seed();
   /// Whether LibTorch's global generator had been drawn from when the job started.
   bool drew_before_job() const { return drew_before_job_; }
@@ -98,6 +102,8 @@ class JobState {
 
  private:
   JobOptions options_;
+  /// Before anything that would make LibTorch choose its kernels.
+  std::unique_ptr<PortableMode> portable_;
   c10::Device device_;
   Communicator communicator_;
   Exchange exchange_;

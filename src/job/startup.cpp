@@ -19,7 +19,7 @@ namespace detddp::detail {
 namespace {
 
 constexpr std::int64_t kMaxTimeoutSeconds = std::int64_t{30} * 24 * 3600;
-constexpr std::int64_t kMaxBucketBytes = std::numeric_limits<std::int64_t>::max();
+constexpr std::int64_t kMaxBytes = std::numeric_limits<std::int64_t>::max();
 
 const char* name_of(BatchNormPolicy policy) {
   switch (policy) {
@@ -55,17 +55,21 @@ JobOptions checked_options(JobOptions options) {
   if (const auto threads = integer_variable("DETDDP_THREADS", 1, JobOptions::kMaxThreads)) {
     options.threads(threads);
   }
-  if (const auto kibibytes = integer_variable("DETDDP_BUCKET_KB", 1, kMaxBucketBytes >> 10)) {
+  if (const auto kibibytes = integer_variable("DETDDP_BUCKET_KB", 1, kMaxBytes >> 10)) {
     options.bucket_bytes(*kibibytes << 10);
   }
   if (const auto folder = variable("DETDDP_TRACE")) {
     options.trace(*folder);
   }
   name_of(options.batchnorm());
+  if (options.level() == Level::Portable && options.device() != c10::DeviceType::CPU) {
+    fail("Job: level Portable is for CPUs only; on ", options.device(), " use level Standard");
+  }
   check_range("Job: replicas", options.replicas(), 1, JobOptions::kMaxReplicas);
   check_range("Job: threads", options.threads().value_or(1), 1, JobOptions::kMaxThreads);
   check_range("Job: intra_op_threads", options.intra_op_threads(), 1, JobOptions::kMaxThreads);
-  check_range("Job: bucket_bytes", options.bucket_bytes(), 1024, kMaxBucketBytes);
+  check_range("Job: bucket_bytes", options.bucket_bytes(), 1024, kMaxBytes);
+  check_range("Job: cache_bytes", options.cache_bytes(), 0, kMaxBytes);
   check_range("Job: timeout, in ms,", options.timeout().count(), 1, kMaxTimeoutSeconds * 1000);
   if (const auto& rendezvous = options.rendezvous()) {
     check_range("Job: Rendezvous::processes", rendezvous->processes, 1, kMaxProcesses);
@@ -82,7 +86,8 @@ Fields recipe_fields(const JobOptions& options) {
           {"replicas", concat(options.replicas())},
           {"batchnorm", name_of(options.batchnorm())},
           {"intra-op threads", concat(options.intra_op_threads())},
-          {"device", concat(options.device())}};
+          {"device", concat(options.device())},
+          {"level", options.level() == Level::Portable ? "portable" : "standard"}};
 }
 
 Communicator join_processes(const JobOptions& options) {
@@ -94,8 +99,9 @@ Communicator join_processes(const JobOptions& options) {
   fields.push_back({"bucket bytes", concat(options.bucket_bytes())});
   fields.push_back({"tracing", options.trace() ? "on" : "off"});
   communicator.compare({"Job"}, fields, "give every process the same options");
-  communicator.compare({"Job"}, environment_fields(),
-                       "the bits depend on it, so run all on one kind of machine and software");
+  communicator.compare({"Job"}, environment_fields(options.level()),
+                       "the bits depend on it, so run all on one kind of machine and software; at "
+                       "level Portable the processors may differ");
   if (communicator.processes() > options.replicas()) {
     fail("Job: ", communicator.processes(), " processes were launched for ", options.replicas(),
          " replicas, and each needs one; launch fewer processes, or ask for more replicas");

@@ -4,6 +4,7 @@
 
 #include <ATen/ThreadLocalState.h>
 
+#include <array>
 #include <cfenv>
 #include <cstdint>
 
@@ -23,6 +24,24 @@ class IntraOpPin {
   int outer_mkl_ = 0;
 };
 
+/// While it lives, this thread keeps its modes, but computes as a replica does. Its end undoes what
+/// a callback left changed. It costs a fraction of lending a thread its own modes.
+class KeptModes {
+ public:
+  explicit KeptModes(std::int64_t intra_op_threads);
+  ~KeptModes();
+  KeptModes(const KeptModes&) = delete;
+  KeptModes& operator=(const KeptModes&) = delete;
+
+ private:
+  c10::impl::ForceDispatchKeyGuard keys_;
+  c10::AutogradState autograd_;
+  IntraOpPin pin_;
+  std::fenv_t floating_point_{};
+  bool autocast_cache_;
+  std::array<at::ScalarType, 2> autocast_types_;
+};
+
 /// A thread's grad, autocast, inference and floating-point modes, to be lent to other threads.
 class ThreadModes {
  public:
@@ -33,15 +52,10 @@ class ThreadModes {
   class Guard {
    public:
     explicit Guard(const ThreadModes& modes);
-    ~Guard();
-    Guard(const Guard&) = delete;
-    Guard& operator=(const Guard&) = delete;
 
    private:
     at::ThreadLocalStateGuard state_;
-    IntraOpPin pin_;
-    std::fenv_t outer_floating_point_{};
-    bool outer_autocast_cache_;
+    KeptModes kept_;
   };
 
  private:

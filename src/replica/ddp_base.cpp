@@ -5,8 +5,10 @@
 
 #include <bit>
 
+#include "optim/fused_step.h"
 #include "replica/accumulation.h"
 #include "replica/drop_in.h"
+#include "replica/gather.h"
 #include "replica/model.h"
 #include "replica/pass.h"
 #include "support/error.h"
@@ -82,7 +84,10 @@ void train_on(detail::Turn& turn, Loss loss, double divisor, bool gradients) {
     fail("its loss depends on no trainable parameter; compute it from replica->forward, and ",
          "return Loss::sum(value, 0) for a shard that has nothing to learn from");
   }
-  const detail::Tensors seeds{at::full_like(loss.value, weight / divisor)};
+  const detail::Tensors seeds{loss.value.is_cpu() && loss.value.dim() == 0
+                                  ? at::Tensor(at::detail::scalar_tensor_static(
+                                        weight / divisor, loss.value.scalar_type(), at::kCPU))
+                                  : at::full_like(loss.value, weight / divisor)};
   detail::Tensors roots;
   roots.push_back(std::move(loss.value));
   turn.backward(std::move(roots), seeds, {}, /*keep_graph=*/false);
@@ -93,6 +98,10 @@ double ratio(double total, double count) { return count > 0 ? total / count : 0;
 }  // namespace
 
 std::int64_t ReplicaBase::rank() const { return turn_->rank(); }
+Range ReplicaBase::rows() const { return turn_->rows(); }
+at::Tensor ReplicaBase::gather(const at::Tensor& value) const {
+  return detail::gather(*turn_, value);
+}
 c10::Device ReplicaBase::device() const { return turn_->job().device(); }
 Generator& ReplicaBase::generator() const { return turn_->generator(); }
 
@@ -204,12 +213,20 @@ at::Tensor DetDDPBase::accumulate(const std::function<void()>& calls) {
   return scalar(loss);
 }
 
+void DetDDPBase::step(torch::optim::Optimizer& optimizer) {
+  model_->job().check_caller("DetDDP::step");
+  if (model_->accumulation != nullptr) {
+    fail("DetDDP::step was called inside accumulate, which writes .grad at its end; step after it");
+  }
+  detail::fused_step(model_->job(), optimizer);
+}
+
 Metrics DetDDPBase::run_evaluation(const BatchShape& shape,
                                    const std::function<void(const ReplicaBase&)>& measure) {
   detail::PassOptions options = options_for("DetDDP::evaluate", model_->job(), shape);
   if (!shape.exact) {
     fail("DetDDP::evaluate: this sampler drops or repeats samples, so they would not count once ",
-         "each; use Tail::Keep");
+         "each; use Tail::Keep, and no weights");
   }
   options.eval_mode = true;
   const at::NoGradGuard no_grad;

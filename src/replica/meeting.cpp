@@ -29,7 +29,7 @@ void Meeting::arrive(Stop stop, Combine combine) {
   }
 }
 
-at::Tensor Meeting::meet(std::int64_t rank, std::string place, at::Tensor value, Combine combine) {
+Tensors Meeting::meet(std::int64_t rank, std::string place, at::Tensor value, Combine combine) {
   std::unique_lock lock(mutex_);
   const std::uint64_t round = rounds_;
   arrive({rank, State::Waiting, std::move(place), std::move(value)}, combine);
@@ -55,7 +55,8 @@ bool Meeting::leave(std::int64_t rank, bool failed) {
 void Meeting::give_up() {
   const auto late = std::ranges::find(stops_, State::Running, &Stop::state) - stops_.begin();
   const std::string reason = concat(
-      "DetDDP: rank ", ranks_.begin + late, " did not reach a synchronised layer in time; ",
+      "DetDDP: rank ", ranks_.begin + late,
+      " did not reach a synchronised layer or gather in time; ",
       "a callback must hold no lock across one, and if it is only slow, raise DETDDP_TIMEOUT");
   job_->communicator().close(reason);
   error_ = std::make_exception_ptr(ReplicaError(reason, ranks_.begin + late, nullptr));
@@ -99,11 +100,11 @@ void Meeting::hold_round(Combine combine) {
         std::ranges::find_if(all, [&](const Stop& stop) { return stop.place != first.place; });
     const bool failed = std::ranges::find(all, State::Failed, &Stop::state) != all.end();
     if (!failed && stray != all.end()) {
-      throw ReplicaError(
-          concat("DetDDP: rank ", stray->rank, " reached ", stray->place, ", but rank ", first.rank,
-                 " reached ", first.place,
-                 "; every replica must pass the same synchronised layers in the same order"),
-          stray->rank, nullptr);
+      throw ReplicaError(concat("DetDDP: rank ", stray->rank, " reached ", stray->place,
+                                ", but rank ", first.rank, " reached ", first.place,
+                                "; every replica must pass the same synchronised layers and "
+                                "gathers, in the same order"),
+                         stray->rank, nullptr);
     }
     over_ = failed || first.state == State::Done;
     if (!over_ && combine) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <c10/util/FunctionRef.h>
+#include <detddp/detail/tensor_lists.h>
 
 #include <condition_variable>
 #include <cstdint>
@@ -22,7 +23,7 @@ namespace detddp::detail {
 /// the meeting, in every process at once, so nobody waits for a replica that will not come.
 class Meeting {
  public:
-  using Combine = c10::function_ref<at::Tensor(std::span<Partial<at::Tensor>> values)>;
+  using Combine = c10::function_ref<Tensors(std::span<Partial<at::Tensor>> values)>;
 
   /// `ranks` are this process's replicas that have samples. The job's `threads` compute at once.
   Meeting(JobState& job, Range ranks);
@@ -31,7 +32,7 @@ class Meeting {
   void enter();
   /// Gives up the turn until every replica has brought its value to the same `place`. Returns
   /// `combine` of the values in rank order, which all share. Throws if the meeting ends instead.
-  at::Tensor meet(std::int64_t rank, std::string place, at::Tensor value, Combine combine);
+  Tensors meet(std::int64_t rank, std::string place, at::Tensor value, Combine combine);
   /// Returns false if the meeting was already over, so that a failure is only its consequence.
   bool leave(std::int64_t rank, bool failed);
 
@@ -65,7 +66,7 @@ class Meeting {
   std::vector<Stop> stops_;
   std::int64_t stopped_ = 0;
   std::uint64_t rounds_ = 0;
-  at::Tensor result_;
+  Tensors result_;
   bool over_ = false;
   std::exception_ptr error_;
 };

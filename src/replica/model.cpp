@@ -15,6 +15,9 @@ std::shared_ptr<Model> Model::wrap(const std::shared_ptr<JobState>& job, ModuleP
                                    const Factory& factory, const DetDDPOptions& options) {
   job->check_caller("DetDDP");
   check_range("DetDDP: batch_dim", options.batch_dim(), 0, 63);
+  if (options.gathers()) {
+    job->check_thread_for_each_replica("DetDDP: with gathers");
+  }
   // The number of copies is layout, so they must not consume a stream. Replaying the master's
   // draws also gives them its random members that are neither parameters nor buffers.
   Generator stream = job->generator("copy");
@@ -53,6 +56,7 @@ std::shared_ptr<Model> Model::named(const JobState& job, const std::string& name
 Model::Model(std::shared_ptr<JobState> job, const ModulePtr& module, const DetDDPOptions& options)
     : job_(std::move(job)),
       batch_dim_(options.batch_dim()),
+      gathers_(options.gathers()),
       master_(module),
       member_(job_->enrol("model", options.name())) {}
 
@@ -89,7 +93,7 @@ void Model::take_weights_of_process_0() {
 
 // Even a single thread gets a copy, so that a copy's quirks are the same on every layout.
 void Model::make_copies(const Factory& factory, const Generator& stream) {
-  const std::int64_t count = job_->syncs_batchnorm() ? job_->ranks().size() : job_->threads();
+  const std::int64_t count = replicas_meet() ? job_->ranks().size() : job_->threads();
   std::string obstacle;
   while (std::ssize(copies_) < count) {
     const RandomScope scope{Generator(stream)};
@@ -105,8 +109,9 @@ void Model::make_copies(const Factory& factory, const Generator& stream) {
 
   const std::string problem = concat("DetDDP: the module ", master_.root()->name(), " ", obstacle);
   const char* remedy = "; pass a factory, as in DetDDP(job, [] { return Net(); })";
-  if (job_->syncs_batchnorm() && job_->options().replicas() > job_->communicator().processes()) {
-    fail(problem, ", and Sync needs a copy for each replica", remedy);
+  if (replicas_meet() && job_->options().replicas() > job_->communicator().processes()) {
+    fail(problem, ", and ", gathers_ ? "a gather" : "Sync", " needs a copy for each replica",
+         remedy);
   }
   if (count > 1) {
     job_->notify("copies of " + name(),

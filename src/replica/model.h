@@ -44,6 +44,9 @@ class Model : public std::enable_shared_from_this<Model> {
   JobState& job() const { return *job_; }
   const std::string& name() const { return member_->name; }
   std::int64_t batch_dim() const { return batch_dim_; }
+  bool gathers() const { return gathers_; }
+  /// Whether replicas wait for each other, so that each needs a thread and a copy.
+  bool replicas_meet() const { return gathers_ || job_->syncs_batchnorm(); }
   const Master& master() const { return master_; }
 
   /// Whether the replicas must take turns with the master itself.
@@ -69,6 +72,7 @@ class Model : public std::enable_shared_from_this<Model> {
 
   std::shared_ptr<JobState> job_;
   std::int64_t batch_dim_;
+  bool gathers_;
   Master master_;
   std::shared_ptr<Member> member_;
   std::vector<std::unique_ptr<Copy>> copies_;

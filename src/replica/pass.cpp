@@ -4,7 +4,6 @@
 #include <set>
 #include <utility>
 
-#include "job/thread_modes.h"
 #include "replica/sync_batchnorm.h"
 #include "support/error.h"
 #include "support/wire.h"
@@ -16,8 +15,7 @@ constexpr std::int64_t kNoFailure = -1;
 
 // A process without samples has one slot without ranks.
 std::vector<Range> cut_into_slots(const Model& model, Range ranks) {
-  const JobState& job = model.job();
-  const std::int64_t most = job.syncs_batchnorm() ? ranks.size() : job.threads();
+  const std::int64_t most = model.replicas_meet() ? ranks.size() : model.job().threads();
   const std::int64_t count =
       model.lacks_copies() ? 1 : std::max<std::int64_t>(1, std::min(most, ranks.size()));
   std::vector<Range> slots;
@@ -52,6 +50,8 @@ Pass::Pass(Model& model, const PassOptions& options)
   }
   if (model.job().syncs_batchnorm()) {
     install_sync_batchnorm();
+  }
+  if (model.replicas_meet()) {
     meeting_.emplace(model.job(), options.ranks);
   }
 }
@@ -84,7 +84,6 @@ Call Pass::call_of(const ModelSums& sums) const {
 void Pass::run(Body body) {
   JobState& job = model_->job();
   const JobState::Busy busy(job);
-  const ThreadModes modes(job.options().intra_op_threads());
 
   const Call call = call_of(*own_sums_);
 
@@ -93,8 +92,7 @@ void Pass::run(Body body) {
   if (!overlap) {
     job.communicator().agree(call);
   }
-  job.pool().run(std::ssize(slots_) + (overlap ? 1 : 0), [&](std::int64_t slot) {
-    const ThreadModes::Guard guard(modes);
+  job.run_on_threads(std::ssize(slots_) + (overlap ? 1 : 0), [&](std::int64_t slot) {
     if (slot < std::ssize(slots_)) {
       run_slot(slot, body);
     } else {
@@ -212,11 +210,8 @@ void Pass::sum_joined_model(const std::string& name) {
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
     sums.reduction().close(slot);
   }
-  const ThreadModes modes(job.options().intra_op_threads());
-  job.pool().run(std::min(job.threads(), std::ssize(slots_)), [&](std::int64_t /*slot*/) {
-    const ThreadModes::Guard guard(modes);
-    sums.reduction().sum_locally();
-  });
+  job.run_on_threads(std::min(job.threads(), std::ssize(slots_)),
+                     [&](std::int64_t /*slot*/) { sums.reduction().sum_locally(); });
   sums.reduction().sum_across_processes();
 }
 

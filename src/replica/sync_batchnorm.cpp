@@ -56,15 +56,10 @@ at::Tensor merge_moments(const at::Tensor& left, const at::Tensor& right) {
 
 template <typename Add>
 at::Tensor over_replicas(const std::string& place, at::Tensor value, const Add& add) {
-  const Turn* turn = Turn::current();
-  if (turn == nullptr || turn->meeting() == nullptr) {
-    fail(
-        "a synchronised batchnorm's backward ran outside its replica; detach what a callback "
-        "keeps");
-  }
-  return turn->meeting()->meet(
-      turn->rank(), place, std::move(value),
-      [&](std::span<Partial<at::Tensor>> values) { return tree_sum(values, add); });
+  return Turn::meet(
+             place, std::move(value),
+             [&](std::span<Partial<at::Tensor>> values) { return Tensors{tree_sum(values, add)}; })
+      .front();
 }
 
 struct Statistics {
@@ -151,7 +146,7 @@ at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const 
                       const MaybeTensor& running_mean, const MaybeTensor& running_var,
                       bool training, double momentum, double eps, bool cudnn_enabled) {
   Turn* turn = Turn::current();
-  if (turn == nullptr || turn->meeting() == nullptr || !training || in_instance_norm) {
+  if (turn == nullptr || !turn->job().syncs_batchnorm() || !training || in_instance_norm) {
     return at::compositeimplicitautograd::batch_norm(input, weight, bias, running_mean, running_var,
                                                      training, momentum, eps, cudnn_enabled);
   }

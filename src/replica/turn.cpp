@@ -33,8 +33,17 @@ Turn::Turn(Pass& pass, std::size_t slot, std::int64_t rank)
 Turn::~Turn() { current_turn = nullptr; }
 
 Turn* Turn::current() { return current_turn; }
+Range Turn::rows() const { return pass_->options().shape.rows(rank_); }
+const Model& Turn::model() const { return pass_->model(); }
 JobState& Turn::job() const { return pass_->model().job(); }
-Meeting* Turn::meeting() const { return pass_->meeting(); }
+
+Tensors Turn::meet(const std::string& place, at::Tensor value, Meeting::Combine combine) {
+  if (current_turn == nullptr || current_turn->pass_->meeting() == nullptr) {
+    fail(place, " ran outside its replica; detach what a callback keeps");
+  }
+  return current_turn->pass_->meeting()->meet(current_turn->rank_, place, std::move(value),
+                                              combine);
+}
 
 Copy& Turn::copy_of(Model& model) {
   for (const Use& use : uses_) {
@@ -44,6 +53,10 @@ Copy& Turn::copy_of(Model& model) {
   }
   if (&model.job() != &job()) {
     fail("Replica::local: that model belongs to a Job that has ended; wrap it in this one");
+  }
+  if (pass_->model().replicas_meet() && !model.replicas_meet()) {
+    fail("Replica::local: a model that gathers has all replicas in flight, so the model \"",
+         model.name(), "\" needs a copy for each too; wrap it with DetDDPOptions().gathers(true)");
   }
   if (model.lacks_copies() && !shared_module_lock_.owns_lock()) {
     shared_module_lock_.lock();

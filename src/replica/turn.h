@@ -30,10 +30,13 @@ class Turn {
   static Turn* current();
 
   std::int64_t rank() const { return rank_; }
+  Range rows() const;
   JobState& job() const;
+  /// The model that was called.
+  const Model& model() const;
   Generator& generator() const { return stream_.generator(); }
-  /// Null unless replicas wait for each other in this pass.
-  Meeting* meeting() const;
+  /// `Meeting::meet`, for the turn that this thread is taking. Throws `Error` if there is none.
+  static Tensors meet(const std::string& place, at::Tensor value, Meeting::Combine combine);
 
   /// The first use of a model makes it part of the pass.
   Copy& copy_of(Model& model);
@@ -47,7 +50,9 @@ class Turn {
   /// one.
   void trace(const char* stage, c10::function_ref<std::string()> value);
 
-  /// Notes a synchronised layer by a scalar result of its autograd node.
+  /// Numbers this turn's gathers from 1.
+  std::int64_t count_gather() { return ++gathers_; }
+  /// Notes a synchronised layer or a gather by a scalar result of its autograd node.
   void add_synchronised(at::Tensor anchor) { synchronised_.push_back(std::move(anchor)); }
   /// For a replica whose loss counts for nothing, and may be NaN. Its inputs still moved the
   /// others' statistics, so it runs backward from its synchronised layers, with no gradient of its
@@ -80,6 +85,7 @@ class Turn {
   std::list<Use> uses_;
   std::map<std::string, at::Tensor> records_;
   Tensors synchronised_;
+  std::int64_t gathers_ = 0;
 };
 
 }  // namespace detddp::detail

@@ -38,6 +38,11 @@ TEST_F(TrainImages, EpochsAndStepsAgreeAndOnlyFullEpochsAreEvaluated) {
   EXPECT_EQ(std::distance(std::sregex_iterator(out.begin(), out.end(), accuracy), {}), 2);
 }
 
+TEST_F(TrainImages, ResNet18GivesOneDigest) {
+  const Arguments train = command({"--model", "resnet18", "--replicas", "3", "--steps", "2"});
+  EXPECT_EQ(digest_of(train + Arguments{"--threads", "1"}), digest_of(launched(2, train)));
+}
+
 TEST_F(TrainImages, LearnsTheGeneratedSet) {
   const std::string out =
       run({program("train_images"), "--data", "generated", "--model", "mlp", "--epochs", "3"}).out;
@@ -66,6 +71,14 @@ TEST(SmallExamples, MinimalIsTheReadmesListingAndHasOneDigest) {
   const std::string expected = run({program("minimal")}, {{"DETDDP_THREADS", "1"}}).out;
   EXPECT_TRUE(expected.starts_with("digest "));
   EXPECT_EQ(run(launched(2, {program("minimal")}), {{"DETDDP_THREADS", "3"}}).out, expected);
+}
+
+TEST(SmallExamples, TheMigratedProgramLearnsAsTheOriginalDoes) {
+  for (const char* name : {"migration_before", "migration_after"}) {
+    const Outcome outcome = run({program(name)});
+    EXPECT_EQ(outcome.err, "");
+    EXPECT_GT(std::stod(outcome.out.substr(outcome.out.find(' '))), 0.95) << name;
+  }
 }
 
 TEST(SmallExamples, SharedGeneratorRepeatsUnderDetddp) {

@@ -60,6 +60,10 @@ TEST(Processes, SparseGradientsSecondModelsAndCaughtFailuresKeepTheBits) {
   }
 }
 
+TEST(Processes, GathersKeepTheBits) {
+  EXPECT_TRUE(all_print(run(launched(3, worker({"gathers"}))), 3, alone({"gathers"})));
+}
+
 TEST(Processes, ASkippedBatchAndRandomShardsKeepTheBits) {
   EXPECT_TRUE(all_print(run(launched(3, worker({"bad-sample"}))), 3, alone({"bad-sample"})));
 }

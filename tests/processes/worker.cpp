@@ -49,6 +49,24 @@ std::string train_after_a_restart(const std::string& policy) {
   return train(policy);
 }
 
+// The last batch leaves the last ranks without samples.
+std::string gathers(const std::string& /*argument*/) {
+  const Job job(JobOptions(1, kReplicas).batchnorm(BatchNormPolicy::Sync));
+  DetDDP ddp(job, noisy_net, DetDDPOptions().gathers(true));
+  torch::optim::AdamW optimizer(ddp.parameters());
+  for (const std::int64_t size : {20, 20, 3}) {
+    const auto [data, target] = random_examples(size);
+    optimizer.zero_grad();
+    ddp.forward_backward(scatter(job, data, target), [](auto& replica, const Example& shard) {
+      const at::Tensor own = replica->forward(shard.data);
+      const at::Tensor all = replica.gather(own);
+      return (own.mm(all.t()) * replica.gather(shard.target)).logsumexp(1).mean();
+    });
+    ddp.step(optimizer);
+  }
+  return digest(*ddp.module(), optimizer);
+}
+
 std::string collectives(const std::string& /*argument*/) {
   const Job job(JobOptions(1, kReplicas).bucket_bytes(4096));
   std::vector<at::Tensor> all =
@@ -226,6 +244,7 @@ int main(int argc, char** argv) try {
       {"own-store", test::train_with_own_store},
       {"restart", test::train_after_a_restart},
       {"collectives", test::collectives},
+      {"gathers", test::gathers},
       {"irregular", test::irregular},
       {"drop-in", test::drop_in},
       {"bad-sample", test::bad_sample},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <detddp/adapters.h>
 #include <torch/nn/module.h>
 #include <torch/nn/pimpl.h>
 
@@ -12,37 +13,58 @@ namespace detddp::detail {
 template <typename T>
 concept Holder = std::is_base_of_v<torch::detail::ModuleHolderIndicator, T>;
 
+template <typename T>
+concept Adapted = std::same_as<T, torch::jit::Module> || std::same_as<T, torch::nn::AnyModule>;
+
 /// A holder is ruled out first: asking whether one can be called instantiates its forward().
 template <typename T>
 concept ModuleFactory = !Holder<T> && std::invocable<T>;
 
-/// `Net` for a holder made by TORCH_MODULE(Net), and `shared_ptr<Net>` for a plain module class.
+/// For each kind of model: what the user passes, what the user gets back, and the module in it.
 template <typename Model>
-using HandleOf = std::conditional_t<Holder<Model>, Model, std::shared_ptr<Model>>;
+struct ModelTraits {
+  static_assert(std::is_base_of_v<torch::nn::Module, Model>,
+                "DetDDP wraps a module holder, a shared_ptr to a torch::nn::Module, an AnyModule "
+                "or a torch::jit::Module");
+  using Source = std::shared_ptr<Model>;
+  using Handle = Source;
+  using Module = Model;
+  static Handle module_of(const Source& source) { return source; }
+};
+
+template <Holder Model>
+struct ModelTraits<Model> {
+  using Source = Model;
+  using Handle = Model;
+  using Module = typename Model::ContainedType;
+  static std::shared_ptr<Module> module_of(const Source& source) {
+    return source.is_empty() ? nullptr : source.ptr();
+  }
+};
+
+template <Adapted Model>
+struct ModelTraits<Model> {
+  using Source = Model;
+  using Module =
+      std::conditional_t<std::same_as<Model, torch::jit::Module>, ScriptAdapter, AnyAdapter>;
+  using Handle = std::shared_ptr<Module>;
+  static Handle module_of(const Source& source) { return std::make_shared<Module>(source); }
+};
 
 template <typename Model>
-using ModuleOf = std::remove_reference_t<decltype(*std::declval<HandleOf<Model>&>())>;
+using ModuleOf = typename ModelTraits<Model>::Module;
 
-/// The inverse of `HandleOf`.
-template <typename Handle>
-struct ModelOf {};
-template <Holder Handle>
-struct ModelOf<Handle> {
-  using type = Handle;
+/// The inverse of `ModelTraits::Source`.
+template <typename Source>
+struct ModelOf {
+  static_assert(Holder<Source> || Adapted<Source>,
+                "DetDDP wraps a module holder, an AnyModule or a torch::jit::Module; hold a plain "
+                "module with std::make_shared");
+  using type = Source;
 };
 template <typename Module>
 struct ModelOf<std::shared_ptr<Module>> {
   using type = Module;
 };
-
-template <Holder Handle>
-std::shared_ptr<torch::nn::Module> module_of(const Handle& holder) {
-  return holder.is_empty() ? nullptr : holder.ptr();
-}
-
-template <typename Module>
-std::shared_ptr<torch::nn::Module> module_of(const std::shared_ptr<Module>& module) {
-  return module;
-}
 
 }  // namespace detddp::detail

@@ -3,26 +3,20 @@
 #include <ATen/ATen.h>
 #include <detddp/detddp.h>
 
-#include <algorithm>
-#include <chrono>
 #include <format>
 #include <iostream>
 
 #include "job/job_state.h"
+#include "parts/parts.h"
 #include "support/error.h"
 #include "timing.h"
 #include "transport/gloo_backend.h"
 #include "transport/sigpipe_block.h"
 #include "transport/store.h"
 
-namespace {
-
-namespace detail = detddp::detail;
-
-constexpr std::int64_t kBytes = 25'000'000;
-constexpr int kRounds = 61;
-
-void measure() {
+void bench::reduction() {
+  namespace detail = detddp::detail;
+  constexpr std::int64_t kBytes = 25'000'000;
   const detail::SigpipeBlock block;
   const detail::Launch launch = detail::read_launch();
   if (launch.processes < 2) {
@@ -43,12 +37,9 @@ void measure() {
              detddp::barrier(job);
            });
   };
-  std::vector<double> ours;
-  std::vector<double> theirs;
-  for (int round = 0; round < kRounds; ++round) {
-    ours.push_back(milliseconds_of([&] { detddp::sum(job, values); }));
-    theirs.push_back(milliseconds_of([&] { gloo->allreduce(in_place)->wait(); }));
-  }
+  const auto [ours, theirs] = side_by_side(
+      61, [&] { return milliseconds_of([&] { detddp::sum(job, values); }); },
+      [&] { return milliseconds_of([&] { gloo->allreduce(in_place)->wait(); }); });
 
   const detail::Communicator& communicator = detail::JobState::of(job)->communicator();
   const std::uint64_t before = communicator.bytes_sent();
@@ -57,14 +48,7 @@ void measure() {
     std::cout << std::format(
         "25 MB on {} processes: detddp {:.1f} ms, Gloo {:.1f} ms, ratio {:.2f}; each sent {} "
         "bytes, a ring {}\n",
-        job.processes(), median(ours), median(theirs), median(ours) / median(theirs),
-        communicator.bytes_sent() - before, 2 * kBytes * (job.processes() - 1) / job.processes());
+        job.processes(), ours, theirs, ours / theirs, communicator.bytes_sent() - before,
+        2 * kBytes * (job.processes() - 1) / job.processes());
   }
-}
-
-}  // namespace
-
-int main() try { measure(); } catch (...) {
-  std::cerr << detddp::detail::describe(std::current_exception()) << '\n';
-  return 2;
 }

@@ -7,13 +7,14 @@
 #include <iostream>
 
 #include "cli/scratch_folder.h"
+#include "parts/parts.h"
 #include "timing.h"
 #include "train_images/models.h"
 
 namespace {
 
-constexpr int kRounds = 12;
-constexpr int kSteps = 15;
+constexpr int kTraceRounds = 12;
+constexpr int kTraceSteps = 15;
 
 void time_steps(const std::optional<std::filesystem::path>& trace, std::vector<double>& seconds) {
   const detddp::Job job(detddp::JobOptions(1, 8).trace(trace));
@@ -21,24 +22,24 @@ void time_steps(const std::optional<std::filesystem::path>& trace, std::vector<d
   torch::optim::Adam optimizer(ddp.parameters());
   const auto batch =
       detddp::scatter(job, torch::rand({128, 1, 28, 28}), torch::randint(10, {128}, torch::kLong));
-  for (int step = 0; step < kSteps; ++step) {
-    seconds.push_back(seconds_of([&] {
+  for (int step = 0; step < kTraceSteps; ++step) {
+    seconds.push_back(bench::seconds_of([&] {
       optimizer.zero_grad();
       ddp.forward_backward(batch, [](auto& replica, auto& shard) {
         return torch::nn::functional::cross_entropy(replica->forward(shard.data), shard.target);
       });
-      optimizer.step();
+      ddp.step(optimizer);
     }));
   }
 }
 
 }  // namespace
 
-int main() {
+void bench::tracing() {
   const detddp::cli::ScratchFolder folder;
   std::vector<double> plain;
   std::vector<double> traced;
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0; round < kTraceRounds; ++round) {
     time_steps(std::nullopt, plain);
     time_steps(folder.path(), traced);
   }

@@ -4,6 +4,7 @@
 #include <format>
 #include <iostream>
 
+#include "parts/parts.h"
 #include "reduce/exchange.h"
 
 namespace {
@@ -24,7 +25,7 @@ double busiest_over_ring(std::int64_t replicas, std::int64_t processes) {
 
 }  // namespace
 
-int main() {
+void bench::traffic() {
   constexpr std::array kReplicasEach = {1, 2, 3, 6, 7, 8};
   std::cout << "Bytes that the busiest process sends, over a ring all-reduce's\nreplicas each:";
   for (const int each : kReplicasEach) {

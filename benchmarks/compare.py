@@ -1,0 +1,141 @@
+"""Runs detddp and its peers in turn on two cores, and prints their throughput and its ratios."""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import matplotlib.pyplot as plt
+
+ROOT = Path(__file__).resolve().parent.parent
+BIN = ROOT / "build" / "bin"
+WORKLOADS = ["mlp", "cnn", "gpt"]
+# The C library otherwise hands large blocks back to the system, and every step faults them in again.
+KEEP_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_TOP_PAD_": str(64 << 20),
+}
+
+TWO_PROCESSES = [str(BIN / "detddp"), "run", "-n", "2", "--"]
+OURS = [str(BIN / "bench_train")]
+PYTHON = [sys.executable, str(ROOT / "benchmarks" / "peers.py")]
+
+THREADS = "detddp, 2 threads"
+PROCESSES = "detddp, 2 processes"
+PORTABLE = "detddp Portable, 2 threads"
+DDP = "Python DDP, 2 processes"
+SINGLE = "Python, 2 intra-op threads"
+LIBTORCH = "LibTorch, 2 intra-op threads"
+EIGHT = "detddp, 8 replicas on 2 threads"
+ACCUMULATION = "LibTorch, 8 accumulated shards"
+COMMANDS = {
+    THREADS: OURS,
+    DDP: [*TWO_PROCESSES, *PYTHON, "ddp"],
+    PROCESSES: [*TWO_PROCESSES, *OURS],
+    SINGLE: [*PYTHON, "single"],
+    PORTABLE: [*OURS, "--portable"],
+    LIBTORCH: [*OURS, "--plain"],
+    "Python, 2 processes that never communicate": [*TWO_PROCESSES, *PYTHON, "apart"],
+    EIGHT: [*OURS, "--replicas", "8"],
+    ACCUMULATION: [*OURS, "--plain", "--replicas", "8"],
+}
+# Each is set against the fastest of its peers, workload by workload.
+RATIOS = {
+    "2 threads / Python DDP": (THREADS, [DDP]),
+    "2 threads / the fastest peer": (THREADS, [DDP, SINGLE, LIBTORCH]),
+    "2 processes / Python DDP": (PROCESSES, [DDP]),
+    "8 replicas / 8 accumulated shards": (EIGHT, [ACCUMULATION]),
+    "Portable / Standard": (PORTABLE, [THREADS]),
+}
+
+# By trainer: for each round, the samples/s of each workload.
+Rounds = dict[str, list[list[float]]]
+
+
+def measure(command: list[str], seconds: float) -> list[float]:
+    runs = [["--workload", workload] for workload in WORKLOADS] if OURS[0] in command else [[]]
+    output = ""
+    for flags in runs:
+        result = subprocess.run(
+            [*command, *flags, "--seconds", str(seconds)],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if result.returncode != 0:
+            sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")
+        output += result.stdout
+    return [float(rate) for rate in re.findall(r"^([0-9.]+) samples/s$", output, re.MULTILINE)]
+
+
+def medians(rounds: list[list[float]]) -> list[float]:
+    return [median(rates) for rates in zip(*rounds, strict=True)]
+
+
+def tables(results: Rounds) -> str:
+    def row(*cells: str) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    def summary(rates: tuple[float, ...]) -> str:
+        return f"{median(rates):,.0f} ± {50 * (max(rates) - min(rates)) / median(rates):.0f}%"
+
+    lines = [row("Samples/s", *WORKLOADS), row(*["---"] * 4)]
+    for name in sorted(results, key=lambda name: not name.startswith("detddp")):
+        lines.append(row(name, *map(summary, zip(*results[name], strict=True))))
+    lines += ["", row("Ratio", *WORKLOADS, "Geometric mean"), row(*["---"] * 5)]
+    for label, (ours, peers) in RATIOS.items():
+        best = map(max, zip(*(medians(results[peer]) for peer in peers), strict=True))
+        ratios = [own / other for own, other in zip(medians(results[ours]), best, strict=True)]
+        lines.append(row(label, *(f"{ratio:.2f}" for ratio in [*ratios, geometric_mean(ratios)])))
+    return "\n".join(lines)
+
+
+def draw(results: Rounds, file: Path) -> None:
+    names = [LIBTORCH, SINGLE, DDP, PROCESSES, THREADS, PORTABLE]
+    colours = ["#1f6fb2" if name.startswith("detddp") else "#a0a0a0" for name in names]
+    figure, panels = plt.subplots(1, 3, figsize=(9, 2.6), sharey=True, layout="constrained")
+    for index, panel in enumerate(panels):
+        rates = [medians(results[name])[index] for name in names]
+        panel.bar_label(panel.barh(names, rates, color=colours), fmt="{:,.0f}", padding=3)
+        panel.set(title=f"{WORKLOADS[index]}, samples/s", xticks=[], xlim=(0, 1.35 * max(rates)))
+        panel.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(file, dpi=100)
+
+
+def write_docs(results: Rounds) -> None:
+    page = ROOT / "docs" / "performance.md"
+    before, _, after = page.read_text().split("<!-- measured -->")
+    page.write_text("<!-- measured -->".join([before, f"\n{tables(results)}\n", after]))
+    draw(results, ROOT / "docs" / "throughput.png")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=2, help="for each measurement")
+    parser.add_argument("--default-malloc", action="store_true", help="leave the allocator alone")
+    parser.add_argument("--no-docs", action="store_true", help="leave docs/ alone")
+    options = parser.parse_args()
+
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2 or options.rounds < 1:
+        sys.exit("The comparison needs two cores and at least one round.")
+    os.sched_setaffinity(0, cores)
+    os.environ.update({} if options.default_malloc else KEEP_MEMORY)
+
+    results: Rounds = {name: [] for name in COMMANDS}
+    for number in range(options.rounds):
+        print(f"Round {number + 1} of {options.rounds}", file=sys.stderr)
+        for name, command in COMMANDS.items():
+            results[name].append(measure(command, options.seconds))
+    print(tables(results))
+    if not options.no_docs:
+        write_docs(results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,18 @@
+#pragma once
+
+// Each measures one part of detddp beside its peer, and prints a few lines.
+
+namespace bench {
+
+void random_kernels();
+void matrix_product();
+/// Needs several processes.
+void reduction();
+void traffic();
+void tracing();
+void loading();
+void fixed_cost();
+void memory();
+void scaling();
+
+}  // namespace bench

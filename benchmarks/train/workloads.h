@@ -1,0 +1,27 @@
+#pragma once
+
+// benchmarks/peers.py defines the same three in Python.
+
+#include <torch/torch.h>
+
+#include <memory>
+#include <string>
+
+namespace bench {
+
+struct Workload {
+  /// "mlp", "cnn" or "gpt".
+  std::string name;
+
+  torch::nn::Sequential make_model() const;
+  std::unique_ptr<torch::optim::Optimizer> make_optimizer(
+      const std::vector<torch::Tensor>& parameters) const;
+  /// A random global batch.
+  torch::data::Example<> make_batch() const;
+};
+
+inline torch::Tensor loss_of(const torch::Tensor& logits, const torch::Tensor& target) {
+  return torch::nn::functional::cross_entropy(logits.flatten(0, -2), target.flatten());
+}
+
+}  // namespace bench

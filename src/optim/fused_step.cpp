@@ -1,0 +1,114 @@
+#include "optim/fused_step.h"
+
+#include <torch/csrc/autograd/variable.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "optim/update_plan.h"
+
+namespace detddp::detail {
+namespace {
+
+// Large enough that taking one costs nothing, and that a second thread repays its waking.
+constexpr std::int64_t kChunk = 1 << 15;
+
+struct Chunk {
+  const Update* update;
+  Range elements;
+};
+
+template <typename T>
+UpdateArrays<T> arrays_of(const Update& update, Range elements) {
+  const auto start = [&](const at::Tensor& tensor) {
+    return tensor.defined() ? static_cast<T*>(tensor.data_ptr()) + elements.begin : nullptr;
+  };
+  return {start(update.weight),   start(update.gradient), start(update.state[0]),
+          start(update.state[1]), start(update.state[2]), elements.size()};
+}
+
+// Half precision is computed in float32, and rounded once.
+template <typename Half>
+void apply_widened(const UpdateRule& rule, const UpdateArrays<Half>& narrow) {
+  thread_local std::vector<float> scratch(5 * kChunk);
+  float* next = scratch.data();
+  const auto widen = [&](const Half* values) {
+    return values != nullptr ? std::exchange(next, std::copy_n(values, narrow.count, next))
+                             : nullptr;
+  };
+  const UpdateArrays<float> wide{widen(narrow.weight),         widen(narrow.gradient),
+                                 widen(narrow.first),          widen(narrow.second),
+                                 widen(narrow.largest_second), narrow.count};
+  apply_update(rule, wide);
+  for (const auto& [from, to] : {std::pair(wide.weight, narrow.weight),
+                                 {wide.first, narrow.first},
+                                 {wide.second, narrow.second},
+                                 {wide.largest_second, narrow.largest_second}}) {
+    std::copy_n(from, from != nullptr ? narrow.count : 0, to);
+  }
+}
+
+void apply_chunk(const Chunk& chunk) {
+  const Update& update = *chunk.update;
+  switch (update.weight.scalar_type()) {
+    case at::kFloat:
+      return apply_update(update.rule, arrays_of<float>(update, chunk.elements));
+    case at::kDouble:
+      return apply_update(update.rule, arrays_of<double>(update, chunk.elements));
+    case at::kHalf:
+      return apply_widened(update.rule, arrays_of<at::Half>(update, chunk.elements));
+    default:
+      return apply_widened(update.rule, arrays_of<at::BFloat16>(update, chunk.elements));
+  }
+}
+
+// Two parameters may be views of one memory, and must then be stepped in turn.
+bool weights_overlap(const std::vector<Update>& updates) {
+  std::vector<std::pair<std::uintptr_t, std::uintptr_t>> spans;
+  spans.reserve(updates.size());
+  for (const Update& update : updates) {
+    const auto start = reinterpret_cast<std::uintptr_t>(update.weight.const_data_ptr());
+    spans.emplace_back(start, start + update.weight.nbytes());
+  }
+  std::ranges::sort(spans);
+  return std::ranges::adjacent_find(spans, [](const auto& earlier, const auto& later) {
+           return earlier.second > later.first;
+         }) != spans.end();
+}
+
+}  // namespace
+
+void fused_step(JobState& job, torch::optim::Optimizer& optimizer) {
+  const at::NoGradGuard no_grad;
+  const auto updates = plan_updates(optimizer);
+  if (!updates) {
+    optimizer.step();
+    return;
+  }
+
+  std::vector<Chunk> chunks;
+  std::int64_t elements = 0;
+  for (const Update& update : *updates) {
+    const std::int64_t count = update.weight.numel();
+    for (std::int64_t start = 0; start < count; start += kChunk) {
+      chunks.push_back({&update, {start, std::min(start + kChunk, count)}});
+    }
+    elements += count;
+    // So that autograd refuses a graph that saved the old values.
+    torch::autograd::impl::bump_version(update.weight);
+  }
+
+  const std::int64_t threads = std::min(job.threads(), elements / (2 * kChunk));
+  if (threads < 2 || weights_overlap(*updates)) {
+    std::ranges::for_each(chunks, apply_chunk);
+    return;
+  }
+  std::atomic<std::size_t> next = 0;
+  job.run_on_threads(threads, [&](std::int64_t /*thread*/) {
+    for (std::size_t index = next++; index < chunks.size(); index = next++) {
+      apply_chunk(chunks[index]);
+    }
+  });
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <torch/optim/optimizer.h>
+
+#include "job/job_state.h"
+
+namespace detddp::detail {
+
+/// One step of stock SGD, Adam or AdamW, in one pass over memory on the job's threads. Any other
+/// optimizer takes its own `step()`.
+void fused_step(JobState& job, torch::optim::Optimizer& optimizer);
+
+}  // namespace detddp::detail

@@ -1,0 +1,165 @@
+// The hooks sit at BackendSelect, as the random ones do. They are never removed, since another
+// thread may be inside one. Outside the mode they only pass the call on.
+
+#include "portable/portable_mode.h"
+
+#include <ATen/Context.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <limits>
+#include <map>
+
+#include "portable/known_ops.h"
+#include "portable/own_ops.h"
+#include "portable/pins.h"
+#include "random/routing.h"
+#include "support/error.h"
+
+namespace detddp::detail {
+namespace {
+
+std::atomic<bool> portable_mode_on = false;
+
+bool suits_blas(const c10::IValue& argument) {
+  if (!argument.isTensor() || !argument.toTensor().defined()) {
+    return true;
+  }
+  const at::Tensor& tensor = argument.toTensor();
+  return tensor.layout() == at::kStrided &&
+         (tensor.numel() == 0 || !c10::isReducedFloatingType(tensor.scalar_type()));
+}
+
+class PortableHook : public c10::OperatorKernel {
+ public:
+  PortableHook(const c10::OperatorHandle& op, const std::atomic<bool>& allowed)
+      : own_(portable_kernel(op.operator_name())),
+        portability_(portability_of(op)),
+        allowed_(&allowed) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  torch::jit::Stack* stack) const {
+    keys = keys &
+           c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
+    if (!portable_mode_on || keys.highestBackendKey() == c10::BackendComponent::MetaBit ||
+        !serve(op, *stack)) {
+      op.redispatchBoxed(keys, stack);
+    }
+  }
+
+ private:
+  // Returns whether the call is done.
+  bool serve(const c10::OperatorHandle& op, torch::jit::Stack& stack) const {
+    const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
+    if (own_ != nullptr) {
+      if (auto results = own_(arguments); !results.empty()) {
+        torch::jit::drop(stack, arguments.size());
+        std::ranges::move(results, std::back_inserter(stack));
+        return true;
+      }
+    }
+    const bool blas = portability_ == Portability::ThroughBlas;
+    if (portability_ != Portability::Known && !*allowed_ &&
+        !(blas && std::ranges::all_of(arguments, suits_blas))) {
+      const std::string family = family_of(op.operator_name());
+      fail("level Portable: ", family, blas ? " on half-precision or sparse tensors" : "",
+           " is not known to give the same bits on every processor; avoid it, or accept the risk "
+           "with JobOptions::allowed_ops({\"",
+           family, "\"})");
+    }
+    return false;
+  }
+
+  PortableKernel own_;
+  Portability portability_;
+  const std::atomic<bool>* allowed_;
+};
+
+// Never freed: other threads may still be dispatching when static objects are destroyed.
+struct PortableHooks {
+  static PortableHooks& instance() {
+    static auto* const hooks = new PortableHooks();
+    return *hooks;
+  }
+
+  // An operator that already has a kernel at this key is a factory, a random one, or hooked.
+  void hook_new_operators() {
+    install_routing();
+    auto& dispatcher = c10::Dispatcher::singleton();
+    for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+      const auto op = dispatcher.findSchema(name);
+      if (!op) {
+        continue;
+      }
+      const std::atomic<bool>& is_allowed = allowed[family_of(name)];
+      if (!op->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect) &&
+          (portable_kernel(name) != nullptr || portability_of(*op) != Portability::Known)) {
+        const std::string space(name.getNamespace().value_or(""));
+        libraries.try_emplace(space, torch::Library::IMPL, space, std::nullopt, __FILE__, __LINE__)
+            .first->second.impl(
+                c10::toString(name).c_str(),
+                torch::dispatch(c10::DispatchKey::BackendSelect,
+                                torch::CppFunction::makeFromBoxedFunctor(
+                                    std::make_unique<PortableHook>(*op, is_allowed))));
+      }
+    }
+  }
+
+  std::map<std::string, torch::Library> libraries;
+  /// By family.
+  std::map<std::string, std::atomic<bool>> allowed;
+};
+
+void allow_only(const std::vector<std::string>& families) {
+  auto& allowed = PortableHooks::instance().allowed;
+  for (auto& entry : allowed) {
+    entry.second = false;
+  }
+  for (const std::string& family : families) {
+    const auto found = allowed.find(family);
+    if (found == allowed.end()) {
+      fail("Job: allowed_ops has \"", family, "\", and no operator has that name; write it as the ",
+           "refusal does, such as \"aten::_fft_r2c\"");
+    }
+    found->second = true;
+  }
+}
+
+}  // namespace
+
+PortableMode::PortableMode(const std::vector<std::string>& allowed)
+    : outer_onednn_(at::globalContext().userEnabledMkldnn()),
+      outer_nnpack_(at::globalContext().userEnabledNNPACK()),
+      outer_flash_attention_(at::globalContext().userEnabledFlashSDP()) {
+  pin_kernel_choice();
+  PortableHooks::instance().hook_new_operators();
+  allow_only(allowed);
+  at::globalContext().setUserEnabledMkldnn(false);
+  at::globalContext().setUserEnabledNNPACK(false);
+  at::globalContext().setSDPUseFlash(false);
+  portable_mode_on = true;
+}
+
+PortableMode::~PortableMode() {
+  portable_mode_on = false;
+  at::globalContext().setUserEnabledMkldnn(outer_onednn_);
+  at::globalContext().setUserEnabledNNPACK(outer_nnpack_);
+  at::globalContext().setSDPUseFlash(outer_flash_attention_);
+}
+
+void PortableMode::check_settings(std::string_view who) {
+  if (at::globalContext().userEnabledMkldnn() || at::globalContext().userEnabledNNPACK()) {
+    fail(who, ": oneDNN or NNPACK was turned on, and their bits depend on the processor; leave ",
+         "them off at level Portable");
+  }
+  // A library built with -ffast-math turns flushing on as it loads, perhaps on one machine only.
+  const volatile float least_normal = std::numeric_limits<float>::min();
+  if (least_normal / 2 == 0 || std::fegetround() != FE_TONEAREST) {
+    fail(who, ": this thread flushes denormal numbers or does not round to nearest, and level ",
+         "Portable needs the default modes; call at::globalContext().setFlushDenormal(false)");
+  }
+}
+
+}  // namespace detddp::detail
