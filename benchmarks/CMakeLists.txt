@@ -1,7 +1,3 @@
-if(NOT DETDDP_BUILD_EXAMPLES)
-  message(FATAL_ERROR "The benchmarks use the examples' models; turn on DETDDP_BUILD_EXAMPLES.")
-endif()
-
 file(GLOB parts CONFIGURE_DEPENDS parts/*.cpp)
 detddp_add_target(bench_parts SOURCES ${parts} LIBRARIES detddp_internals example_parts)
 detddp_add_target(bench_train SOURCES train/main.cpp train/workloads.cpp LIBRARIES example_parts)
@@ -10,3 +6,9 @@ foreach(target bench_parts bench_train)
   detddp_warnings_as_errors(${target})
   target_include_directories(${target} PRIVATE .)
 endforeach()
+
+if(DETDDP_CUDA)
+  detddp_add_target(bench_nccl SOURCES cuda/nccl.cpp LIBRARIES ${DETDDP_NCCL_LIBRARY})
+  target_include_directories(bench_nccl PRIVATE .)
+  target_include_directories(bench_nccl SYSTEM PRIVATE ${DETDDP_NCCL_INCLUDE_DIR})
+endif()

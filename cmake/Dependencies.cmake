@@ -1,3 +1,5 @@
+include(${CMAKE_CURRENT_LIST_DIR}/CudaArchitectures.cmake)
+
 find_package(Torch QUIET)
 if(NOT Torch_FOUND)
   message(FATAL_ERROR "detddp needs LibTorch 2.10 or later. Add its folder to CMAKE_PREFIX_PATH, "
@@ -26,4 +28,21 @@ if(missing)
     "did not find:${missing}. Install them, for example with\n"
     "  micromamba create -p deps -c conda-forge tbb-devel libhwy nlohmann_json xxhash\n"
     "and add that folder to CMAKE_PREFIX_PATH.")
+endif()
+
+if(TARGET torch_cuda)
+  set(libtorch_has_cuda ON)
+endif()
+option(DETDDP_CUDA "Train on GPUs; on by default with a CUDA LibTorch" ${libtorch_has_cuda})
+if(DETDDP_CUDA)
+  # PyPI's torch has its NCCL beside it.
+  set(beside_torch ${TORCH_INSTALL_PREFIX} ${TORCH_INSTALL_PREFIX}/../nvidia/nccl)
+  find_path(DETDDP_NCCL_INCLUDE_DIR nccl.h HINTS ${beside_torch} PATH_SUFFIXES include)
+  find_library(DETDDP_NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${beside_torch} PATH_SUFFIXES lib)
+  if(NOT libtorch_has_cuda OR NOT DETDDP_NCCL_INCLUDE_DIR OR NOT DETDDP_NCCL_LIBRARY)
+    message(FATAL_ERROR "DETDDP_CUDA needs a CUDA build of LibTorch, and NCCL 2.18 or later. Add "
+                        "their folders to CMAKE_PREFIX_PATH, or pass -DDETDDP_CUDA=OFF.")
+  endif()
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
 endif()

@@ -28,7 +28,7 @@ int main() try {
       ddp.forward_backward(batch, [](auto& replica, auto& shard) {
         return nn::functional::cross_entropy(replica->forward(shard.data), shard.target);
       });
-      optimizer.step();
+      ddp.step(optimizer);
     }
   }
   if (job.process() == 0) {

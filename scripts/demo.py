@@ -6,16 +6,23 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-PROGRAMS = Path(__file__).resolve().parent.parent / "build" / "bin"
-TRAIN = [str(PROGRAMS / "train_images"), "--epochs", "1"]
-LAYOUTS = {
-    "1 thread, no loader workers": [*TRAIN, "--threads", "1", "--workers", "0"],
-    "3 threads, 4 loader workers": [*TRAIN, "--threads", "3", "--workers", "4"],
-    "2 processes, 64 KiB buckets": [
-        *[str(PROGRAMS / "detddp"), "run", "-n", "2", "--"],
-        *[*TRAIN, "--bucket-kb", "64"],
-    ],
-}
+
+def layouts(programs: Path) -> dict[str, list[str]]:
+    train = [str(programs / "train_images"), "--epochs", "1"]
+    in_two = [str(programs / "detddp"), "run", "-n", "2", "--"]
+    if "cuda" not in programs.parent.name:
+        return {
+            "1 thread, no loader workers": [*train, "--threads", "1", "--workers", "0"],
+            "3 threads, 4 loader workers": [*train, "--threads", "3", "--workers", "4"],
+            "2 processes, 64 KiB buckets": [*in_two, *train, "--bucket-kb", "64"],
+        }
+    # NCCL lets two processes share a GPU only if they seem to be on different hosts.
+    apart = ["sh", "-c", 'NCCL_HOSTID=$RANK NCCL_SOCKET_IFNAME=lo exec "$@"', "sh"]
+    return {
+        "1 GPU, no loader workers": [*train, "--devices", "0", "--workers", "0"],
+        "all GPUs, 4 loader workers": [*train, "--workers", "4"],
+        "2 processes, 64 KiB buckets": [*in_two, *apart, *train, "--bucket-kb", "64"],
+    }
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ def train(command: list[str]) -> Result:
 
 def main() -> int:
     results = {}
-    for name, command in LAYOUTS.items():
+    for name, command in layouts(Path(sys.argv[1]).resolve()).items():
         print(f"\n== {name}", flush=True)
         results[name] = train(command)
 

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Installs environment.yml into .env/, unless it is already there.
+# Installs environment.yml into .env/, or with "-cuda" environment-cuda.yml into .env-cuda/, unless
+# it is already there.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-prefix=$PWD/.env
+file=environment${1:-}.yml
+prefix=$PWD/.env${1:-}
 stamp=$prefix/installed-environment.yml
-if cmp -s environment.yml "$stamp"; then
+if cmp -s "$file" "$stamp"; then
   exit 0
 fi
 if [[ $PWD == *[[:space:]]* ]]; then
@@ -13,9 +15,11 @@ if [[ $PWD == *[[:space:]]* ]]; then
   exit 2
 fi
 
-echo "Installing LibTorch and the tools into .env/ (about 4 GB)" >&2
+echo "Installing LibTorch and the tools into .env${1:-}/ (several GB)" >&2
+# So that the CUDA packages install on a machine without a GPU.
+export CONDA_OVERRIDE_CUDA=13.0
 rm -rf "$prefix"
-mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^ *- *//p' environment.yml)
+mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^ *- *//p' "$file")
 manager=$(command -v micromamba mamba conda | head -n 1 || true)
 if [[ -n $manager ]]; then
   "$manager" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
@@ -26,4 +30,4 @@ else
   echo "Install one of micromamba, mamba, conda or python3, and run this again." >&2
   exit 2
 fi
-cp environment.yml "$stamp"
+cp "$file" "$stamp"

@@ -45,9 +45,16 @@ def sources_of(unit: Path) -> list[Path]:
 
 
 def tidy_commands(files: list[Path]) -> list[list[str]]:
-    entries = json.loads((ROOT / "build" / "compile_commands.json").read_text())
+    # A file that both builds compile is checked as in build/.
+    databases = [ROOT / folder / "compile_commands.json" for folder in ("build-cuda", "build")]
+    entries = [
+        entry for file in databases if file.exists() for entry in json.loads(file.read_text())
+    ]
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
     unit_of = {source: unit for unit in commands for source in sources_of(unit)}
+    if not databases[0].exists():
+        print("Skipping the files that need CUDA; run ./dev cuda first to check them too.")
+        files = [file for file in files if file in unit_of or file.parent.name != "cuda"]
     if unbuilt := [str(file) for file in files if file not in unit_of]:
         sys.exit(f"These files are in no target of build/, so they cannot be checked: {unbuilt}")
     tidy = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
@@ -69,7 +76,7 @@ def main() -> int:
     by_suffix: dict[str, list[Path]] = defaultdict(list)
     for file in files:
         by_suffix[file.suffix].append(file)
-    cpp = by_suffix[".h"] + by_suffix[".cpp"]
+    cpp = by_suffix[".h"] + by_suffix[".cpp"] + by_suffix[".cu"]
     python = by_suffix[".py"]
 
     steps: list[tuple[list[str], list[Path]]] = [

@@ -25,6 +25,15 @@ set_source_files_properties(${kernels} PROPERTIES COMPILE_DEFINITIONS ${vector_t
   COMPILE_OPTIONS "$<$<NOT:$<OR:$<CONFIG:Debug>,$<BOOL:${DETDDP_SANITIZE}>>>:-O3>"
   SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
+if(DETDDP_CUDA)
+  add_subdirectory(cuda)
+  target_sources(detddp PRIVATE cuda/accelerator.cpp $<TARGET_OBJECTS:detddp_cuda>)
+  target_include_directories(detddp SYSTEM PRIVATE ${DETDDP_NCCL_INCLUDE_DIR})
+  target_link_libraries(detddp PRIVATE CUDA::cudart $<BUILD_INTERFACE:${DETDDP_NCCL_LIBRARY}> $<INSTALL_INTERFACE:detddp::nccl>)
+else()
+  target_sources(detddp PRIVATE cuda/not_built.cpp)
+endif()
+
 # LibTorch's Gloo header includes these five, which its packages lack.
 set(gloo_headers ${CMAKE_CURRENT_BINARY_DIR}/gloo_headers)
 foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport/device.h)
@@ -41,6 +50,6 @@ target_include_directories(detddp_internals INTERFACE .)
 target_include_directories(detddp_internals SYSTEM INTERFACE ${DETDDP_XXHASH_INCLUDE_DIR})
 target_link_libraries(detddp_internals INTERFACE hwy::hwy nlohmann_json::nlohmann_json)
 
-if(DETDDP_BUILD_TOOL)
+if(DETDDP_BUILD_TOOL OR DETDDP_DEVELOPER)
   add_subdirectory(cli)
 endif()

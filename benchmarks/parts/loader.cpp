@@ -25,7 +25,9 @@ void bench::loading() {
       }
     });
   };
-  for (const int workers : {0, 1, 2, 4}) {
+  for (const auto& layout : {std::pair(2, 0), {2, 1}, {2, 2}, {2, 4}, {8, 0}, {8, 2}}) {
+    const int replicas = layout.first;
+    const int workers = layout.second;
     const auto [stock, ours] = side_by_side(
         11,
         [&] {
@@ -33,12 +35,13 @@ void bench::loading() {
               dataset, torch::data::DataLoaderOptions(kBatch).workers(workers)));
         },
         [&] {
-          const detddp::Job job(detddp::JobOptions(1, 8));
+          const detddp::Job job(detddp::JobOptions(1, replicas));
           auto loader = detddp::make_data_loader(dataset, detddp::DetSampler(job, kSamples, kBatch),
                                                  detddp::LoaderOptions().workers(workers));
           return seconds_to_drain(loader.epoch(0));
         });
-    std::cout << std::format("{} workers: stock loader {:.0f} samples/s, detddp {:.0f}, {:.2f}x\n",
-                             workers, kSamples / stock, kSamples / ours, stock / ours);
+    std::cout << std::format(
+        "{} replicas, {} workers: stock loader {:.0f} samples/s, detddp {:.0f}, {:.2f}x\n",
+        replicas, workers, kSamples / stock, kSamples / ours, stock / ours);
   }
 }

@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "parts/parts.h"
-#include "reduce/exchange.h"
+#include "reduce/schedule.h"
 
 namespace {
 

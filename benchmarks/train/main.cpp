@@ -20,9 +20,14 @@ struct Settings {
   double seconds = 5;
   bool portable = false;
   bool plain = false;
+  c10::DeviceType device = c10::kCPU;
   std::optional<std::int64_t> replicas;
   std::optional<std::int64_t> threads;
 };
+
+torch::data::Example<> moved(const torch::data::Example<>& batch, c10::Device device) {
+  return {batch.data.to(device), batch.target.to(device)};
+}
 
 // `agreed` turns one process's view of the clock into that of all.
 template <typename Step, typename Agree>
@@ -40,16 +45,22 @@ void measure_plain(const Settings& settings) {
   const std::int64_t shards = settings.replicas.value_or(1);
   at::set_num_threads(static_cast<int>(settings.threads.value_or(2)));
   auto model = settings.workload.make_model();
+  model->to(settings.device);
   const auto optimizer = settings.workload.make_optimizer(model->parameters());
   std::vector<torch::data::Example<>> batches(kBatches);
-  std::ranges::generate(batches, [&] { return settings.workload.make_batch(); });
+  std::ranges::generate(batches,
+                        [&] { return moved(settings.workload.make_batch(), settings.device); });
   const auto step = [&](int index) {
     const auto data = batches[index].data.chunk(shards);
     const auto targets = batches[index].target.chunk(shards);
     optimizer->zero_grad();
+    torch::Tensor loss;
     for (std::size_t shard = 0; shard < data.size(); ++shard) {
-      (loss_of(model->forward(data[shard]), targets[shard]) / shards).backward();
+      loss = loss_of(model->forward(data[shard]), targets[shard]) / shards;
+      loss.backward();
     }
+    // As forward_backward does. Without it the clock would not wait for a GPU.
+    loss.item();
     optimizer->step();
   };
   const double rate = steps_per_second(settings.seconds, step, std::identity());
@@ -60,13 +71,14 @@ void measure_plain(const Settings& settings) {
 void measure_detddp(const Settings& settings) {
   const detddp::Job job(
       detddp::JobOptions(1, settings.replicas.value_or(2))
+          .device(settings.device)
           .threads(settings.threads)
           .level(settings.portable ? detddp::Level::Portable : detddp::Level::Standard));
   detddp::DetDDP ddp(job, [&] { return settings.workload.make_model(); });
   const auto optimizer = settings.workload.make_optimizer(ddp.parameters());
   std::vector<detddp::Batch<torch::data::Example<>>> batches(kBatches);
   std::ranges::generate(batches, [&] {
-    const torch::data::Example<> whole = settings.workload.make_batch();
+    const torch::data::Example<> whole = moved(settings.workload.make_batch(), settings.device);
     return detddp::scatter(job, whole.data, whole.target);
   });
   const auto step = [&](int index) {
@@ -103,6 +115,7 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(1, 1024));
   app.add_flag("--portable", settings.portable, "At level Portable")
       ->excludes(app.add_flag("--plain", settings.plain, "In plain LibTorch, without detddp"));
+  app.add_flag_callback("--gpu", [&] { settings.device = c10::kCUDA; }, "On the GPUs");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -53,6 +53,8 @@ void declare(CLI::App& app, TrainerFlags& flags, const TrainerInfo& info) {
       ->check(CLI::IsMember(policies))
       ->default_str("average");
   app.add_flag("--portable", flags.portable, "The same bits on every x86-64 CPU with AVX2 and FMA");
+  app.add_flag("--tf32", flags.tf32,
+               "Let a GPU round the inputs of its products, which is quicker");
   app.add_flag("--autocast", flags.autocast, "Compute in bfloat16 where LibTorch finds it safe");
 
   app.option_defaults()->group("Length");
@@ -66,6 +68,11 @@ void declare(CLI::App& app, TrainerFlags& flags, const TrainerInfo& info) {
   app.option_defaults()->group("Layout (never changes the bits)");
   number("--threads", flags.threads, 1, detddp::JobOptions::kMaxThreads,
          "Replicas that compute at once");
+  app.add_option("--devices", flags.devices,
+                 "GPUs, as in 0,2; by default all. \"cpu\" uses none, and has other bits")
+      ->delimiter(',')
+      ->take_all()
+      ->check(CLI::IsMember({"cpu"}) | between(0, 127));
   number("--workers", flags.workers, 0, detddp::JobOptions::kMaxThreads, "Threads that load data");
   number("--bucket-kb", flags.bucket_kb, 1, kLarge,
          "Size of the pieces that gradients are summed in");
@@ -85,6 +92,17 @@ detddp::JobOptions TrainerFlags::job_options() const {
   auto options =
       detddp::JobOptions(seed, replicas).batchnorm(batchnorm).threads(threads).trace(trace);
   options.level(portable ? detddp::Level::Portable : detddp::Level::Standard);
+  if (devices.empty() ? !portable && detddp::available_gpus() > 0
+                      : devices != std::vector<std::string>{"cpu"}) {
+    options.device(c10::kCUDA);
+    for (const std::string& index : devices) {
+      if (index == "cpu") {
+        throw std::runtime_error("--devices takes either cpu or GPUs, not both");
+      }
+      options.devices().push_back(std::stoll(index));
+    }
+  }
+  options.tf32(tf32);
   if (bucket_kb) {
     options.bucket_bytes(*bucket_kb << 10);
   }

@@ -20,11 +20,14 @@ struct TrainerFlags {
   detddp::BatchNormPolicy batchnorm = detddp::BatchNormPolicy::Average;
   bool portable = false;
   bool autocast = false;
+  bool tf32 = false;
 
   std::int64_t epochs = 1;
   std::optional<std::int64_t> steps;
 
   std::optional<std::int64_t> threads;
+  /// "cpu", or the GPUs' indices. By default all GPUs, if there are any.
+  std::vector<std::string> devices;
   std::optional<std::int64_t> workers;
   std::optional<std::int64_t> bucket_kb;
 

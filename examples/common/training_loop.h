@@ -51,7 +51,8 @@ void run_epochs(const detddp::Job& job, const TrainerFlags& flags, detddp::DetDD
   say(job, std::format("recipe: model {}, seed {}, replicas {}, batch {}{}{}", flags.model,
                        job.seed(), job.replicas(), flags.batch, flags.portable ? ", portable" : "",
                        flags.autocast ? ", autocast" : ""));
-  say(job, std::format("layout: CPU, processes {}, threads {}", job.processes(), job.threads()));
+  say(job, std::format("layout: {}, processes {}, threads {}", c10::Join(" ", job.devices()),
+                       job.processes(), job.threads()));
 
   detddp::Checkpoint checkpoint(job);
   checkpoint.require("model", flags.model).require("data", course.data_digest);

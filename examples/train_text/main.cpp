@@ -25,11 +25,12 @@ double learning_rate(std::int64_t step) {
 
 // Shards have different numbers of tokens, so each returns its sum and its count.
 detddp::Loss predict(detddp::Replica<Gpt>& replica, const torch::data::Example<>& shard) {
-  const torch::Tensor logits = replica->forward(shard.data).flatten(0, 1);
   const torch::Tensor targets = shard.target.flatten();
+  // First, while a GPU has little to finish before the host can read it.
+  const auto tokens = targets.ne(kPadding).sum().item<std::int64_t>();
+  const torch::Tensor logits = replica->forward(shard.data).flatten(0, 1);
   const torch::Tensor loss = functional::cross_entropy(
       logits, targets, functional::CrossEntropyFuncOptions().reduction(torch::kSum));
-  const auto tokens = targets.ne(kPadding).sum().item<std::int64_t>();
   replica.record("loss", loss);
   replica.record("correct", logits.argmax(1).eq(targets).sum());
   replica.record("guesses", tokens);

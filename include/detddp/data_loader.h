@@ -2,6 +2,7 @@
 
 #include <detddp/batch.h>
 #include <detddp/detail/loader_core.h>
+#include <detddp/detail/placement.h>
 #include <detddp/sampler.h>
 #include <torch/arg.h>
 
@@ -110,9 +111,17 @@ class DataLoader {
   DataLoader(const Dataset& dataset, const DetSampler& sampler, const LoaderOptions& options)
       : sampler_(sampler),
         core_(std::make_shared<detail::LoaderCore>(sampler, options, dataset.size(), [&] {
-          return [copy = std::make_shared<Dataset>(dataset)](std::vector<std::size_t> indices) {
-            return std::make_shared<Shard>(copy->get_batch(std::move(indices)));
-          };
+          return
+              [copy = std::make_shared<Dataset>(dataset)](
+                  std::vector<std::size_t> indices, [[maybe_unused]] const detail::Upload& upload) {
+                auto shard = std::make_shared<Shard>(copy->get_batch(std::move(indices)));
+                if constexpr (detail::kPlaceable<Shard>) {
+                  if (upload) {
+                    detail::place_tensors(*shard, upload);
+                  }
+                }
+                return shard;
+              };
         })) {}
 
   /// The batches of `epoch` from `first_batch` on: by default all, or the rest after a position

@@ -64,7 +64,7 @@ class DetDDP : public DetDDPBase {
                   "DetDDP::forward_backward: the callback must return a Tensor or a detddp::Loss");
     return run_training(batch.shape, kBySamples, [&](const ReplicaBase& base) {
       Replica<Module> replica(base, *this);
-      auto loss = loss_of(replica, shard_of(batch, base));
+      auto loss = with_shard(batch, replica, loss_of);
       if constexpr (kBySamples) {
         return Loss::mean(std::move(loss), batch.shape.rows(base.rank()).size());
       } else {
@@ -84,7 +84,7 @@ class DetDDP : public DetDDPBase {
           "DetDDP::evaluate: the callback returns nothing; it calls replica.record(name, sum)");
       return run_evaluation(batches.shape, [&](const ReplicaBase& base) {
         Replica<Module> replica(base, *this);
-        measure(replica, shard_of(batches, base));
+        with_shard(batches, replica, measure);
       });
     } else {
       if constexpr (requires { batches.keep_position(); }) {
@@ -124,11 +124,19 @@ class DetDDP : public DetDDPBase {
   }
 
  private:
-  template <typename AnyBatch>
-  static auto& shard_of(AnyBatch& batch, const ReplicaBase& replica) {
+  template <typename AnyBatch, typename Use>
+  static auto with_shard(AnyBatch& batch, Replica<Module>& replica, const Use& use) {
     auto& shard = batch.shard(replica.rank());
     replica.trace_input([&](detail::Tensors& tensors) { detail::collect_tensors(shard, tensors); });
-    return shard;
+    if constexpr (detail::kPlaceable<std::decay_t<decltype(shard)>>) {
+      if (!replica.device().is_cpu()) {
+        auto placed = shard;
+        detail::place_tensors(placed,
+                              [&](const at::Tensor& tensor) { return replica.place(tensor); });
+        return use(replica, static_cast<decltype(shard)>(placed));
+      }
+    }
+    return use(replica, shard);
   }
 
   template <typename Make>

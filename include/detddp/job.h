@@ -64,6 +64,9 @@ struct JobOptions {
   /// Threads that LibTorch may use inside one operator, for each replica.
   TORCH_ARG(std::int64_t, intra_op_threads) = 1;
   TORCH_ARG(c10::DeviceType, device) = c10::DeviceType::CPU;
+  /// Lets a GPU's float32 products and convolutions round their inputs to 10 bits, which is
+  /// quicker.
+  TORCH_ARG(bool, tf32) = false;
   TORCH_ARG(Level, level) = Level::Standard;
   /// Operators that `Level::Portable` would refuse and may run all the same, as in
   /// "aten::_fft_r2c".
@@ -71,8 +74,12 @@ struct JobOptions {
 
   // The layout: these never change the bits.
 
-  /// Replicas that compute at once in this process. By default, as many as its cores allow.
+  /// Replicas that compute at once in this process. By default, as many as its cores allow. On GPUs
+  /// it is always one for each.
   TORCH_ARG(std::optional<std::int64_t>, threads);
+  /// The indices of the GPUs to use, by default all that are visible. A host's processes share out
+  /// those that they have in common.
+  TORCH_ARG(std::vector<std::int64_t>, devices);
   /// Gradients are summed in pieces of at most this size.
   TORCH_ARG(std::int64_t, bucket_bytes) = std::int64_t{4} << 20;
   /// The most memory of freed CPU tensors that is kept for the next step. 0 keeps none.
@@ -88,6 +95,9 @@ struct JobOptions {
   /// By default notices go to standard error.
   TORCH_ARG(std::function<void(const std::string&)>, on_notice);
 };
+
+/// The GPUs that a job could use: 0 if there are none, or detddp was built without CUDA.
+std::int64_t available_gpus();
 
 /// One deterministic run. Make it first, on the thread that will train, and end it there.
 ///
@@ -107,7 +117,10 @@ class Job {
   const JobOptions& options() const;
   std::uint64_t seed() const { return options().seed(); }
   std::int64_t replicas() const { return options().replicas(); }
-  c10::Device device() const;
+  /// Where the wrapped modules lie: the CPU, or the first of `devices`.
+  c10::Device device() const { return devices().front(); }
+  /// Those that this process computes on.
+  const std::vector<c10::Device>& devices() const;
 
   /// This process's index, and the number of processes.
   std::int64_t process() const;

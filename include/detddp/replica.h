@@ -46,6 +46,8 @@ class ReplicaBase {
  private:
   template <typename Model>
   friend class DetDDP;
+  /// The tensor on this replica's GPU, safe to use on its stream.
+  at::Tensor place(const at::Tensor& tensor) const;
   /// `collect` is called only if the job is traced.
   void trace_input(c10::function_ref<void(std::vector<at::Tensor>&)> collect) const;
 

@@ -11,6 +11,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "device/accelerator.h"
 #include "portable/pins.h"
 #include "support/variables.h"
 
@@ -54,7 +55,11 @@ std::string built_with(const std::string& config, std::string_view word) {
 
 }  // namespace
 
-Fields environment_fields(Level level) {
+std::string gpu_model(c10::Device device) {
+  return device.is_cpu() ? "not used" : accelerator()->model(device);
+}
+
+Fields environment_fields(Level level, c10::Device device) {
   const std::string config = at::show_config();
   Fields fields = {{"processor", processor() + generation()},
                    {"vector level", at::get_cpu_capability()},
@@ -62,7 +67,7 @@ Fields environment_fields(Level level) {
                    {"BLAS", built_with(config, "Math Kernel Library")},
                    {"oneDNN", built_with(config, "MKL-DNN v")},
                    {"C library", gnu_get_libc_version()},
-                   {"GPU", "not used"},
+                   {"GPU", gpu_model(device)},
                    {"detddp", DETDDP_VERSION},
                    {"compiler", __VERSION__}};
   for (const char* name : kKernelVariables) {

@@ -15,6 +15,8 @@ inline constexpr std::array kKernelVariables = {
     "GLIBC_TUNABLES",   "OPENBLAS_CORETYPE"};
 
 /// The facts about this machine and its libraries that the bits may depend on at this level.
-Fields environment_fields(Level level = Level::Standard);
+Fields environment_fields(Level level = Level::Standard, c10::Device device = c10::kCPU);
+
+std::string gpu_model(c10::Device device);
 
 }  // namespace detddp::detail

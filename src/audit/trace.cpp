@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <iomanip>
 
-#include "audit/environment.h"
 #include "support/error.h"
 #include "support/json.h"
 #include "support/numbers.h"
@@ -48,7 +47,8 @@ std::vector<fs::path> traces_in(const fs::path& folder) {
   return files;
 }
 
-Trace::Trace(const fs::path& folder, bool writes, const Fields& recipe, const Fields& layout)
+Trace::Trace(const fs::path& folder, bool writes, const Fields& recipe, const Fields& environment,
+             const Fields& layout)
     : folder_(folder),
       job_(std::ranges::find(layout, "job", &Field::name)->value),
       operators_place_(variable("DETDDP_TRACE_OPERATORS")) {
@@ -68,7 +68,7 @@ Trace::Trace(const fs::path& folder, bool writes, const Fields& recipe, const Fi
                 O_WRONLY | O_CREAT | O_EXCL);
   write(to_line({{"detddp_trace", kTraceFormat},
                  {"recipe", object_of(recipe)},
-                 {"environment", object_of(environment_fields())},
+                 {"environment", object_of(environment)},
                  {"layout", object_of(layout)}}));
 }
 

@@ -48,7 +48,7 @@ class Trace {
  public:
   /// Starts a new file in `folder`, and leaves earlier ones alone. `layout` has the field "job".
   Trace(const std::filesystem::path& folder, bool writes, const Fields& recipe,
-        const Fields& layout);
+        const Fields& environment, const Fields& layout);
 
   bool writes() const { return file_.has_value(); }
 

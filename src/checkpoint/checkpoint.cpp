@@ -80,7 +80,8 @@ void archive_environment(Archive& archive, JobState& job) {
   constexpr std::string_view kPrefix = "environment/";
   auto& values = archive.snapshot().values;
   std::string changes;
-  for (const auto& [name, value] : detail::environment_fields(job.options().level())) {
+  for (const auto& [name, value] :
+       detail::environment_fields(job.options().level(), job.device())) {
     const auto [stored, added] = values.emplace(concat(kPrefix, name), value);
     if (!added && stored->second != value) {
       changes +=
@@ -267,12 +268,12 @@ Checkpoint& Checkpoint::add(Generator& value, const std::string& name) {
 Checkpoint& Checkpoint::add(at::Tensor& value, const std::string& name) {
   parts_->others.emplace_back([&value, key = "value/" + name](Archive& archive) {
     archive.on_commit([&value, stored = archive.exchange(key, value)] {
-      if (value.defined() && stored.defined() && value.options().type_equal(stored.options()) &&
-          value.sizes() == stored.sizes() && !value.is_sparse() &&
+      if (value.defined() && stored.defined() && value.dtype() == stored.dtype() &&
+          !stored.is_sparse() && value.sizes() == stored.sizes() && !value.is_sparse() &&
           at::has_internal_overlap(value) != at::MemOverlap::Yes) {
         value.detach().copy_(stored);
       } else {
-        value = stored;
+        value = value.defined() && stored.defined() ? stored.to(value.device()) : stored;
       }
     });
   });

@@ -5,6 +5,8 @@
 #include <memory>
 #include <set>
 
+#include <detddp/detail/tensor_lists.h>
+
 #include "audit/optimizer_state.h"
 #include "support/error.h"
 
@@ -57,6 +59,15 @@ at::Tensor with_strides_of(const at::Tensor& parameter, const at::Tensor& state)
   return at::empty_like(parameter.detach(), state.scalar_type()).copy_(state);
 }
 
+template <typename Value, typename Visit>
+void for_each_state_tensor(Value& value, const Visit& visit) {
+  if constexpr (std::is_same_v<Value, std::deque<at::Tensor>>) {
+    std::ranges::for_each(value, visit);
+  } else {
+    for_each_tensor(value, visit);
+  }
+}
+
 void archive_state(Archive& archive, const std::string& key, torch::optim::Optimizer& optimizer,
                    const OptimizerKind& kind, const at::Tensor& parameter) {
   void* const id = parameter.unsafeGetTensorImpl();
@@ -75,6 +86,9 @@ void archive_state(Archive& archive, const std::string& key, torch::optim::Optim
     if constexpr (std::is_same_v<Value, at::Tensor>) {
       value = with_strides_of(parameter, value);
     }
+    for_each_state_tensor(value, [&](at::Tensor& tensor) {
+      tensor = tensor.defined() ? tensor.to(parameter.device()) : tensor;
+    });
     *field = std::move(value);
   });
   archive.on_commit([&states, id, state] { states[id] = state->clone(); });

@@ -53,7 +53,8 @@ std::vector<std::string> find_warnings() {
 }  // namespace
 
 void print_environment(bool as_json) {
-  const detail::Fields fields = detail::environment_fields();
+  const detail::Fields fields = detail::environment_fields(
+      Level::Standard, available_gpus() > 0 ? c10::Device(c10::kCUDA, 0) : c10::kCPU);
   const std::vector<std::string> warnings = find_warnings();
   if (as_json) {
     detail::Json report = {{"warnings", warnings}};

@@ -89,7 +89,13 @@ AnyShard LoaderCore::State::load(const BatchOrder& order, std::size_t worker, st
           trace->operator_file(CallRecord{.epoch = order.epoch(), .batch = batch}.place_of_input(),
                                concat("rank ", rank, " of loader ", member->name)));
     }
-    return datasets[worker](order.indices(batch, order.shape(batch).rows(rank)));
+    Upload upload;
+    if (const c10::Device device = job->device_of(rank); !device.is_cpu()) {
+      upload = [this, device](const at::Tensor& tensor) {
+        return job->uploads().start(tensor, device);
+      };
+    }
+    return datasets[worker](order.indices(batch, order.shape(batch).rows(rank)), upload);
   } catch (...) {
     throw ReplicaError(
         concat("DataLoader: the shard of rank ", rank, " in batch ", batch, " of epoch ",
@@ -114,6 +120,8 @@ std::vector<AnyShard> LoaderCore::State::take(const LoaderPass& opened,
   } catch (const ReplicaError& error) {
     failure = error;
   }
+
+  job->uploads().await();
 
   WireWriter report;
   if (failure) {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "random/philox.h"
+#include "device/philox.h"
 
 namespace detddp::detail {
 

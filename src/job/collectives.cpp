@@ -1,9 +1,10 @@
 #include <ATen/ops/empty.h>
 #include <detddp/collectives.h>
 
-#include <array>
+#include <algorithm>
 #include <optional>
 
+#include "device/accelerator.h"
 #include "job/job_state.h"
 #include "reduce/reduction.h"
 #include "support/dense.h"
@@ -35,9 +36,10 @@ std::string problem_with(at::TensorList values, Range ranks) {
                   " replicas; pass one for each of job.local_ranks()");
   }
   for (const at::Tensor& value : values) {
-    if (value.defined() && (!value.is_cpu() || value.layout() != at::kStrided ||
-                            value.is_quantized() || value.is_nested())) {
-      return concat("passed a ", value.toString(), "; pass dense CPU tensors");
+    if (value.defined() &&
+        ((!value.is_cpu() && !detail::is_gpu(value.device().type())) ||
+         value.layout() != at::kStrided || value.is_quantized() || value.is_nested())) {
+      return concat("passed a ", value.toString(), "; pass dense tensors");
     }
   }
   return {};
@@ -103,15 +105,19 @@ Total total(JobState& job, const std::string& what, at::TensorList values) {
 
   const at::NoGradGuard no_grad;
   const detail::BucketPlan plan({{first->sizes, first->type}}, job.options().bucket_bytes());
-  const std::array slots{job.ranks()};
+  std::vector<Range> slots;
+  std::ranges::transform(job.exchange().endpoints(), std::back_inserter(slots),
+                         &detail::Endpoint::ranks);
   detail::Reduction reduction(plan, job.exchange(), slots);
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    if (values[i].defined()) {
-      reduction.add(0, 0, job.ranks().begin + static_cast<std::int64_t>(i), values[i].detach());
+  for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+    for (std::int64_t rank = slots[slot].begin; rank < slots[slot].end; ++rank) {
+      if (const at::Tensor& value = values[rank - job.ranks().begin]; value.defined()) {
+        reduction.add(slot, 0, rank, value.detach().to(job.device_of(rank)));
+      }
     }
+    reduction.close(slot);
   }
-  reduction.close(0);
-  reduction.sum_across_processes();
+  reduction.sum_across_endpoints();
   return {reduction.take(0), first->type, terms};
 }
 
@@ -153,7 +159,7 @@ std::vector<at::Tensor> all_gather(const Job& job, at::TensorList values) {
     all[rank] = copy_of(own ? values[rank - state.ranks().begin] : at::Tensor(), *form);
     const auto bytes = detail::elements<std::byte>(all[rank]);
     if (!own) {
-      receives.push_back({state.exchange().topology().process_of(rank), bytes});
+      receives.push_back({state.exchange().topology().owner_of(rank), bytes});
       continue;
     }
     for (std::int64_t peer = 0; peer < job.processes(); ++peer) {
@@ -163,6 +169,9 @@ std::vector<at::Tensor> all_gather(const Job& job, at::TensorList values) {
     }
   }
   state.communicator().exchange(std::move(sends), std::move(receives));
+  for (at::Tensor& value : all) {
+    value = value.defined() ? value.to(job.device()) : value;
+  }
   return all;
 }
 
@@ -181,8 +190,8 @@ at::Tensor broadcast(const Job& job, const at::Tensor& value, std::int64_t rank)
   }
   at::Tensor result = copy_of(own ? value : at::Tensor(), *form);
   state.communicator().broadcast(detail::elements<std::byte>(result),
-                                 state.exchange().topology().process_of(rank));
-  return result;
+                                 state.exchange().topology().owner_of(rank));
+  return result.to(job.device());
 }
 
 void barrier(const Job& job) {

@@ -1,3 +1,4 @@
+#include <c10/core/DeviceGuard.h>
 #include <detddp/job.h>
 #include <detddp/random_scope.h>
 
@@ -5,6 +6,7 @@
 #include <exception>
 #include <iostream>
 
+#include "device/accelerator.h"
 #include "job/job_state.h"
 #include "job/tensor_cache.h"
 #include "job/thread_modes.h"
@@ -33,19 +35,35 @@ std::shared_ptr<detail::JobState> start(const JobOptions& options) {
 
 }  // namespace
 
+std::int64_t available_gpus() {
+  return detail::accelerator() != nullptr ? detail::accelerator()->count() : 0;
+}
+
 // What a job changes in its thread and process.
 struct Job::Session {
   explicit Session(detail::JobState& job)
-      : settings(job.options().intra_op_threads(),
-                 job.trace() != nullptr && job.trace()->logs_operators()),
+      : settings(job.options(), job.trace() != nullptr && job.trace()->logs_operators()),
         cache(job.options().cache_bytes()),
         pin(job.options().intra_op_threads()),
-        main_stream(job.main_generator()) {}
+        main_stream(job.main_generator()) {
+    if (!job.device().is_cpu()) {
+      device.reset_device(job.device());
+      // The backward pass of DetDDP::forward must run on this thread, not on the GPU's own.
+      c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+    }
+  }
+  ~Session() {
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(outer_multithreading);
+  }
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
 
   detail::TorchSettings settings;
   detail::TensorCache cache;
   detail::IntraOpPin pin;
   RandomScope main_stream;
+  c10::OptionalDeviceGuard device;
+  bool outer_multithreading = c10::AutogradState::get_tls_state().get_multithreading_enabled();
   int outer_exceptions = std::uncaught_exceptions();
 };
 
@@ -79,7 +97,7 @@ Job::~Job() {
 }
 
 const JobOptions& Job::options() const { return state_->options(); }
-c10::Device Job::device() const { return state_->device(); }
+const std::vector<c10::Device>& Job::devices() const { return state_->devices(); }
 std::int64_t Job::process() const { return state_->communicator().process(); }
 std::int64_t Job::processes() const { return state_->communicator().processes(); }
 Range Job::local_ranks() const { return state_->ranks(); }

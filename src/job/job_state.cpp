@@ -2,10 +2,13 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
+#include <c10/core/StreamGuard.h>
 
 #include <algorithm>
 
-#include "job/device.h"
+#include "audit/environment.h"
+#include "device/streams.h"
+#include "job/devices.h"
 #include "job/startup.h"
 #include "job/thread_modes.h"
 #include "portable/pins.h"
@@ -30,12 +33,16 @@ JobState::JobState(const JobOptions& options)
       portable_(options_.level() == Level::Portable
                     ? std::make_unique<PortableMode>(options_.allowed_ops())
                     : nullptr),
-      device_(open_device(options_.device())),
       communicator_(join_processes(options_)),
-      exchange_(communicator_, Topology::even(options_.replicas(), communicator_.processes())),
-      threads_(std::clamp<std::int64_t>(
-          options_.threads().value_or(share_of_cores(communicator_) / options_.intra_op_threads()),
-          1, ranks().size())),
+      devices_(choose_devices(options_, communicator_)),
+      exchange_(communicator_, Topology::even(options_.replicas(), communicator_.processes()),
+                devices_, options_.timeout()),
+      uploads_(devices_),
+      threads_(!device().is_cpu() ? std::ssize(devices_)
+                                  : std::clamp<std::int64_t>(
+                                        options_.threads().value_or(share_of_cores(communicator_) /
+                                                                    options_.intra_op_threads()),
+                                        1, ranks().size())),
       main_generator_(generator("main")),
       notices_(options_.on_notice()),
       stop_after_(
@@ -53,7 +60,7 @@ JobState::JobState(const JobOptions& options)
                            {"bucket bytes", concat(options_.bucket_bytes())},
                            {"OMP_NUM_THREADS", variable("OMP_NUM_THREADS").value_or("unset")}};
     trace_ = std::make_unique<Trace>(*folder, communicator_.process() == 0, recipe_fields(options_),
-                                     layout);
+                                     environment_fields(Level::Standard, device()), layout);
   }
   if (!portable_ && kernel_choice_is_pinned()) {
     notify("pinned",
@@ -67,9 +74,14 @@ void JobState::run_on_threads(std::int64_t count, ThreadPool::Task task) {
   if (count > 1) {
     modes.emplace(options_.intra_op_threads());
   }
+  std::vector<c10::Stream> streams;
+  if (!device().is_cpu()) {
+    std::ranges::transform(devices_, std::back_inserter(streams), current_stream);
+  }
   pool_.run(count, [&](std::int64_t index) {
     if (index > 0 && modes) {
       const ThreadModes::Guard lent(*modes);
+      const c10::MultiStreamGuard on_callers_streams(streams);
       task(index);
     } else {
       const KeptModes kept(options_.intra_op_threads());
@@ -167,7 +179,7 @@ void JobState::end(const std::string& reason) {
   if (trace_) {
     trace_->between_calls.reset();
   }
-  communicator_.close(reason);
+  exchange_.close(reason);
 }
 
 }  // namespace detddp::detail

@@ -15,6 +15,7 @@
 
 #include "audit/trace.h"
 #include "job/notices.h"
+#include "job/uploads.h"
 #include "portable/portable_mode.h"
 #include "reduce/exchange.h"
 #include "support/thread_pool.h"
@@ -38,14 +39,18 @@ class JobState {
   static const std::shared_ptr<JobState>& of(const Job& job) { return job.state_; }
 
   const JobOptions& options() const { return options_; }
-  c10::Device device() const { return device_; }
+  c10::Device device() const { return devices_.front(); }
+  const std::vector<c10::Device>& devices() const { return devices_; }
+  /// Of one of this process's ranks.
+  c10::Device device_of(std::int64_t rank) const { return exchange_.endpoint_of(rank).device; }
+  const Uploads& uploads() const { return uploads_; }
   Range ranks() const { return exchange_.topology().ranks(communicator_.process()); }
   std::int64_t threads() const { return threads_; }
   bool syncs_batchnorm() const { return options_.batchnorm() == BatchNormPolicy::Sync; }
 
   Communicator& communicator() { return communicator_; }
   Exchange& exchange() { return exchange_; }
-  /// `ThreadPool::run` on the job's threads, each in the caller's modes.
+  /// `ThreadPool::run` on the job's threads, each in the caller's modes and on its streams.
   void run_on_threads(std::int64_t count, ThreadPool::Task task);
   /// Tells the user and the trace, once for each topic. Thread-safe.
   void notify(const std::string& topic, const std::string& message);
@@ -104,9 +109,10 @@ class JobState {
   JobOptions options_;
   /// Before anything that would make LibTorch choose its kernels.
   std::unique_ptr<PortableMode> portable_;
-  c10::Device device_;
   Communicator communicator_;
+  std::vector<c10::Device> devices_;
   Exchange exchange_;
+  Uploads uploads_;
   std::int64_t threads_;
   Generator main_generator_;
   Notices notices_;

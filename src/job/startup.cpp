@@ -8,6 +8,7 @@
 #include <array>
 
 #include "audit/environment.h"
+#include "job/devices.h"
 #include "support/error.h"
 #include "support/variables.h"
 #include "transport/gloo_transport.h"
@@ -65,6 +66,7 @@ JobOptions checked_options(JobOptions options) {
   if (options.level() == Level::Portable && options.device() != c10::DeviceType::CPU) {
     fail("Job: level Portable is for CPUs only; on ", options.device(), " use level Standard");
   }
+  check_devices(options);
   check_range("Job: replicas", options.replicas(), 1, JobOptions::kMaxReplicas);
   check_range("Job: threads", options.threads().value_or(1), 1, JobOptions::kMaxThreads);
   check_range("Job: intra_op_threads", options.intra_op_threads(), 1, JobOptions::kMaxThreads);
@@ -82,12 +84,16 @@ JobOptions checked_options(JobOptions options) {
 }
 
 Fields recipe_fields(const JobOptions& options) {
-  return {{"seed", concat(options.seed())},
-          {"replicas", concat(options.replicas())},
-          {"batchnorm", name_of(options.batchnorm())},
-          {"intra-op threads", concat(options.intra_op_threads())},
-          {"device", concat(options.device())},
-          {"level", options.level() == Level::Portable ? "portable" : "standard"}};
+  Fields fields = {{"seed", concat(options.seed())},
+                   {"replicas", concat(options.replicas())},
+                   {"batchnorm", name_of(options.batchnorm())},
+                   {"intra-op threads", concat(options.intra_op_threads())},
+                   {"device", concat(options.device())},
+                   {"level", options.level() == Level::Portable ? "portable" : "standard"}};
+  if (options.device() != c10::kCPU) {
+    fields.push_back({"TF32", options.tf32() ? "on" : "off"});
+  }
+  return fields;
 }
 
 Communicator join_processes(const JobOptions& options) {

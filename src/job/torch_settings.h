@@ -1,6 +1,11 @@
 #pragma once
 
-#include <cstdint>
+#include <detddp/job.h>
+
+#include <array>
+#include <optional>
+
+#include "support/variables.h"
 
 namespace detddp::detail {
 
@@ -8,7 +13,7 @@ namespace detddp::detail {
 class TorchSettings {
  public:
   /// With `fill_empty`, new tensors start with fixed bytes, so that they can be compared too.
-  TorchSettings(std::int64_t intra_op_threads, bool fill_empty);
+  TorchSettings(const JobOptions& options, bool fill_empty);
   ~TorchSettings();
   TorchSettings(const TorchSettings&) = delete;
   TorchSettings& operator=(const TorchSettings&) = delete;
@@ -29,6 +34,9 @@ class TorchSettings {
   static void write(const Values& values);
 
   Values outer_;
+  /// On GPUs only: TF32 in cuBLAS and cuDNN, and cuBLAS's workspace.
+  std::optional<std::array<bool, 2>> outer_tf32_;
+  std::optional<ScopedVariable> workspace_;
 };
 
 }  // namespace detddp::detail

@@ -6,7 +6,6 @@
 #include <hwy/targets.h>
 
 #include <atomic>
-#include <cstdlib>
 
 #include "support/error.h"
 #include "support/variables.h"
@@ -20,27 +19,6 @@ constexpr const char* kStartEarlier =
     "ATEN_CPU_CAPABILITY=avx2 and MKL_CBWR=COMPATIBLE";
 
 std::atomic<bool> pinned = false;
-
-// Sets an environment variable for a library's one reading of it, so that no child inherits it.
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const char* value) : name_(name), outer_(variable(name)) {
-    setenv(name, value, /*replace=*/1);
-  }
-  ~ScopedVariable() {
-    if (outer_) {
-      setenv(name_, outer_->c_str(), /*replace=*/1);
-    } else {
-      unsetenv(name_);
-    }
-  }
-  ScopedVariable(const ScopedVariable&) = delete;
-  ScopedVariable& operator=(const ScopedVariable&) = delete;
-
- private:
-  const char* name_;
-  std::optional<std::string> outer_;
-};
 
 void pin_aten() {
   const ScopedVariable capability("ATEN_CPU_CAPABILITY", "avx2");

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "random/distributions.h"
+#include "device/distributions.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "random/cpu_kernels.cpp"

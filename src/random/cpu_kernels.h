@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "random/philox.h"
+#include "device/philox.h"
 
 namespace detddp::detail {
 

@@ -153,7 +153,8 @@ Results native_dropout(Arguments a) {
 Results native_dropout_backward(Arguments a) {
   const at::Tensor& gradient = a[0].toTensor();
   const at::Tensor& keep = a[1].toTensor();
-  if (!is_real(gradient) || keep.scalar_type() != at::kBool || keep.sizes() != gradient.sizes()) {
+  if (!is_real(gradient) || keep.scalar_type() != at::kBool || keep.sizes() != gradient.sizes() ||
+      keep.device() != gradient.device()) {
     return {};
   }
   return {apply_mask(gradient, keep, a[2].toDouble())};

@@ -5,6 +5,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/native/CPUFallback.h>
 #include <ATen/ops/dropout_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/native_dropout.h>
 #include <torch/library.h>
@@ -13,6 +14,8 @@
 #include <mutex>
 #include <optional>
 
+#include "device/accelerator.h"
+#include "random/gpu_dropout.h"
 #include "random/own_ops.h"
 #include "random/stream.h"
 #include "support/error.h"
@@ -94,13 +97,16 @@ class Route : public c10::OperatorKernel {
       }
       return false;
     }
-    if (seeded_ &&
+    const c10::DispatchKey key = keys.highestPriorityTypeId();
+    const bool on_gpu = key == gpu_key();
+    if (seeded_ && !on_gpu &&
         (!has_cpu_kernel_ || keys.highestBackendKey() != c10::BackendComponent::CPUBit)) {
-      fail("RandomScope: ", op.operator_name(), " on ", keys.highestPriorityTypeId(),
-           " tensors cannot draw from a detddp stream; use CPU tensors, or call it outside the "
+      fail("RandomScope: ", op.operator_name(), " on ", key,
+           " tensors cannot draw from a detddp stream; use dense tensors on the job's device, or "
+           "call it outside the "
            "Job or scope");
     }
-    if (own_ != nullptr && keys.highestPriorityTypeId() == DispatchKey::CPU) {
+    if (own_ != nullptr && (on_gpu || key == DispatchKey::CPU)) {
       if (auto results = own_(torch::jit::last(stack, count)); !results.empty()) {
         torch::jit::drop(stack, count);
         std::ranges::move(results, std::back_inserter(stack));
@@ -108,9 +114,18 @@ class Route : public c10::OperatorKernel {
       }
     }
     if (stock != nullptr && draws(op, stack)) {
+      if (on_gpu && !has_cpu_kernel_) {
+        return call_with_gpu_generator(op, keys, stack, *stream);
+      }
       *stock = stock_generator(take_draw(*stream));
+      // The GPU's own kernel would give other numbers on each model of GPU.
+      if (on_gpu) {
+        at::native::cpu_fallback(op, &stack);
+      }
+      return on_gpu;
     }
-    return false;
+    return on_gpu && stock == nullptr && own_ == nullptr &&
+           call_with_gpu_generator(op, keys, stack, *stream);
   }
 
   // RReLU takes a generator in eval mode too, where it must not move the stream.
@@ -166,7 +181,12 @@ bool register_hooks() {
                           torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Route>(*op))));
     }
   }
-  library->impl("dropout", torch::dispatch(DispatchKey::AutogradCPU, TORCH_FN(fused_dropout)));
+  for (const DispatchKey key : autograd_keys()) {
+    library->impl("dropout", torch::dispatch(key, TORCH_FN(fused_dropout)));
+    if (key != DispatchKey::AutogradCPU) {
+      hook_recurrent_layers(*library, key);
+    }
+  }
   return true;
 }
 

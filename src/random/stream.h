@@ -2,7 +2,7 @@
 
 #include <detddp/generator.h>
 
-#include "random/philox.h"
+#include "device/philox.h"
 
 namespace detddp::detail {
 

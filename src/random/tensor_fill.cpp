@@ -11,8 +11,9 @@
 #include <cmath>
 #include <limits>
 
+#include "device/accelerator.h"
+#include "device/distributions.h"
 #include "random/cpu_kernels.h"
-#include "random/distributions.h"
 #include "support/dense.h"
 
 #define DETDDP_FOR_REALS(tensor, name, ...)                                               \
@@ -51,9 +52,43 @@ void write_row_major(const at::Tensor& self, const Write& write) {
   self.copy_(scratch);
 }
 
+template <typename Distribution>
+void fill_on_gpu(const at::Tensor& self, const Draw& draw, const Distribution& distribution) {
+  using Value = typename Distribution::Value;
+  constexpr at::ScalarType kType = c10::CppTypeToScalarType<Value>::value;
+  const bool direct = self.is_contiguous() && self.scalar_type() == kType;
+  const at::Tensor values = direct ? self : at::empty(self.sizes(), self.options().dtype(kType));
+  const auto out = elements<Value>(values);
+  accelerator()->launch(self.device(),
+                        FillKernel<Distribution>{draw, distribution, out.data(), out.size()});
+  if (!direct) {
+    self.copy_(values);
+  }
+}
+
+// With a `draw` it also writes `keep`.
+at::Tensor mask_on_gpu(const at::Tensor& input, const at::Tensor& keep, double scale,
+                       const std::optional<Draw>& draw, double p) {
+  at::Tensor output = at::empty_like(input);
+  DETDDP_FOR_REALS(input, "dropout", [&] {
+    const auto out = elements<scalar_t>(output);
+    accelerator()->launch(
+        input.device(),
+        MaskKernel<scalar_t>{draw.has_value(), draw.value_or(Draw{}), Bernoulli(1 - p),
+                             static_cast<at::opmath_type<scalar_t>>(scale),
+                             input.const_data_ptr<scalar_t>(), elements<std::uint8_t>(keep).data(),
+                             out.data(), out.size()});
+  });
+  return output;
+}
+
 template <typename Scalar, typename Distribution>
 void fill_as(const at::Tensor& self, const Draw& draw, const Distribution& distribution) {
   using Value = typename Distribution::Value;
+  if (!self.is_cpu()) {
+    fill_on_gpu(self, draw, distribution);
+    return;
+  }
   write_row_major(self, [&](const at::Tensor& target) {
     constexpr bool kByteFlags = std::is_same_v<Distribution, Bernoulli> && sizeof(Scalar) == 1;
     if constexpr (std::is_same_v<Scalar, Value> || kByteFlags) {
@@ -137,7 +172,7 @@ void fill_bernoulli(const at::Tensor& self, const Draw& draw, double p) {
 }
 
 void fill_bernoulli(const at::Tensor& self, const Draw& draw, const at::Tensor& p) {
-  const at::Tensor chances = p.contiguous();
+  const at::Tensor chances = row_major(p);
   const at::Tensor flags = at::empty(self.sizes(), at::kBool);
   const auto* chance = chances.const_data_ptr<double>();
   const auto out = elements<std::uint8_t>(flags);
@@ -159,7 +194,7 @@ void fill_integers(const at::Tensor& self, const Draw& draw, std::int64_t low,
 }
 
 void fill_permutation(const at::Tensor& self, const Draw& draw) {
-  const bool direct = self.scalar_type() == at::kLong && self.is_contiguous();
+  const bool direct = self.is_cpu() && self.scalar_type() == at::kLong && self.is_contiguous();
   const at::Tensor order = direct ? self : at::empty(self.sizes(), at::kLong);
   fill_permutation(draw, elements<std::int64_t>(order));
   if (!direct) {
@@ -174,6 +209,9 @@ std::tuple<at::Tensor, at::Tensor> dropout(const at::Tensor& input, const Draw& 
     fill_bernoulli(keep, draw, 1 - p);
     return {apply_mask(input, keep, scale), keep};
   }
+  if (!input.is_cpu()) {
+    return {mask_on_gpu(input, keep, scale, draw, p), keep};
+  }
   const Bernoulli kept(1 - p);
   return {mask_dense(input, keep, scale,
                      [&](std::size_t first, auto mask) { fill(draw, kept, first, mask); }),
@@ -184,6 +222,9 @@ at::Tensor apply_mask(const at::Tensor& input, const at::Tensor& keep, double sc
   const at::Tensor dense = input.is_non_overlapping_and_dense() ? input : input.clone();
   const at::Tensor mask =
       same_strides(dense, keep) ? keep : at::empty_like(dense, at::kBool).copy_(keep);
+  if (!dense.is_cpu()) {
+    return mask_on_gpu(dense, mask, scale, std::nullopt, 0);
+  }
   return mask_dense(dense, mask, scale, [](std::size_t /*first*/, auto /*mask*/) {});
 }
 

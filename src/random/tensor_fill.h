@@ -1,14 +1,15 @@
 #pragma once
 
-// Random fills of dense CPU tensors. An element's value depends on its row-major index, whatever
-// the strides. Arguments are already checked. Half precision is computed in float and rounded.
+// Random fills of dense tensors, the same on every device. An element's value depends on its
+// row-major index, whatever the strides. Arguments are already checked. Half precision is computed
+// in float and rounded.
 
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
 #include <tuple>
 
-#include "random/philox.h"
+#include "device/philox.h"
 
 namespace detddp::detail {
 

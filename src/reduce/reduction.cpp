@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "reduce/device_sum.h"
 #include "support/error.h"
 
 namespace detddp::detail {
@@ -77,24 +78,26 @@ void Reduction::place(std::size_t summand) {
     }
   }
 
-  for (Subtree& subtree : sum.subtrees) {
-    const auto reusable =
-        std::ranges::find_if(subtree.partials, is_writable, &Partial<at::Tensor>::value);
-    if (reusable != subtree.partials.end()) {
-      subtree.sum = reusable->value;
-      sum.total = subtree.sum;
-    } else if (subtree.partials.size() == 1) {
-      subtree.sum = subtree.partials.front().value;
-    } else if (!subtree.partials.empty()) {
-      subtree.sum = form.allocate();
-      sum.total = subtree.sum;
+  for (const Endpoint& endpoint : exchange_->endpoints()) {
+    at::Tensor& total = sum.totals.emplace_back();
+    for (Subtree& subtree :
+         std::span(sum.subtrees).subspan(endpoint.subtrees.begin, endpoint.subtrees.size())) {
+      const auto reusable =
+          std::ranges::find_if(subtree.partials, is_writable, &Partial<at::Tensor>::value);
+      if (reusable != subtree.partials.end()) {
+        total = subtree.sum = reusable->value;
+      } else if (subtree.partials.size() == 1) {
+        subtree.sum = subtree.partials.front().value;
+      } else if (!subtree.partials.empty()) {
+        total = subtree.sum = form.allocate(endpoint.device);
+      }
     }
-  }
-  if (exchange_->communicator().alone()) {
-    sum.total = sum.subtrees.front().sum;
-    sum.present = sum.total.defined();
-  } else if (!sum.total.defined()) {
-    sum.total = form.allocate();
+    if (exchange_->alone()) {
+      total = sum.subtrees.front().sum;
+      sum.present = total.defined();
+    } else if (!total.defined()) {
+      total = form.allocate(endpoint.device);
+    }
   }
 }
 
@@ -110,7 +113,8 @@ void Reduction::sum_subtrees(const Bucket& bucket) {
       for (const Partial<at::Tensor>& partial : subtree.partials) {
         operands.push_back({partial.rank, bytes_of(partial.value) + offset});
       }
-      sum_in_order(bucket.number, operands, segment.numbers.size(), bytes_of(subtree.sum) + offset);
+      sum_on(subtree.sum.device(), bucket.number, operands, segment.numbers.size(),
+             bytes_of(subtree.sum) + offset);
     }
   }
 }
@@ -159,7 +163,7 @@ void Reduction::exchange(const Bucket& bucket) {
     };
     const Sum& sum = sums_[segment.summand];
     Piece& piece = pieces.emplace_back(segment.numbers.size());
-    piece.total = start(sum.total);
+    std::ranges::transform(sum.totals, std::back_inserter(piece.totals), start);
     for (const Subtree& subtree : sum.subtrees) {
       piece.subtrees.push_back(subtree.sum.defined() ? start(subtree.sum) : nullptr);
     }
@@ -170,8 +174,7 @@ void Reduction::exchange(const Bucket& bucket) {
   }
 }
 
-void Reduction::sum_across_processes() {
-  Communicator& communicator = exchange_->communicator();
+void Reduction::sum_across_endpoints() {
   try {
     for (std::size_t index = 0; index < progress_.size(); ++index) {
       std::unique_lock lock(mutex_);
@@ -183,14 +186,17 @@ void Reduction::sum_across_processes() {
         std::rethrow_exception(error_);
       }
       lock.unlock();
-      if (!communicator.alone()) {
+      if (!exchange_->alone()) {
         exchange(plan_->buckets[index]);
       }
     }
+    if (!progress_.empty()) {
+      exchange_->finish();
+    }
   } catch (...) {
     // The others are in the middle of this sum, and no later call could line up with them.
-    communicator.close(concat("process ", communicator.process(),
-                              " failed in a sum: ", describe(std::current_exception())));
+    exchange_->close(concat("process ", exchange_->communicator().process(),
+                            " failed in a sum: ", describe(std::current_exception())));
     throw;
   }
 }
@@ -198,7 +204,7 @@ void Reduction::sum_across_processes() {
 at::Tensor Reduction::take(std::size_t summand) {
   Sum& sum = sums_[summand];
   sum.subtrees.clear();
-  return sum.present ? plan_->summands[summand].own(std::move(sum.total)) : at::Tensor();
+  return sum.present ? plan_->summands[summand].own(std::move(sum.totals.front())) : at::Tensor();
 }
 
 }  // namespace detddp::detail

@@ -20,10 +20,11 @@ namespace detddp::detail {
 ///
 /// 1. Each slot, a thread with a run of ranks, adds the subtrees that it owns as they complete.
 /// 2. Once every slot has closed a bucket's summands, any thread adds the process's subtrees.
-/// 3. One thread exchanges the buckets with the other processes, in the plan's order.
+/// 3. One thread exchanges the buckets with the other endpoints, in the plan's order.
 class Reduction {
  public:
-  /// `slots` are consecutive runs of this process's ranks. Ranks outside them are missing.
+  /// `slots` are consecutive runs of this process's ranks. Ranks outside them are missing. A rank's
+  /// values lie on its endpoint's device.
   Reduction(const BucketPlan& plan, Exchange& exchange, std::span<const Range> slots);
 
   /// Stage 1. A slot gives each summand's values in rank order. Shared memory is never written.
@@ -36,9 +37,9 @@ class Reduction {
   void sum_locally();
 
   /// Stage 3. It does stage 2 for the buckets that no other thread has taken.
-  void sum_across_processes();
+  void sum_across_endpoints();
 
-  /// The total, with memory of its own. Undefined if every rank was missing.
+  /// The total on the first endpoint, with memory of its own. Undefined if every rank was missing.
   at::Tensor take(std::size_t summand);
 
  private:
@@ -51,7 +52,8 @@ class Reduction {
     std::vector<bool> closed;
     std::size_t open_slots = 0;
     std::vector<Subtree> subtrees;
-    at::Tensor total;
+    /// By endpoint.
+    std::vector<at::Tensor> totals;
     bool present = false;
   };
   struct Progress {

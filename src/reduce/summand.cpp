@@ -1,11 +1,14 @@
 #include "reduce/summand.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty_strided.h>
 #include <c10/util/accumulate.h>
 #include <c10/util/strides.h>
 
 #include <array>
 #include <utility>
+
+#include "reduce/device_sum.h"
 
 namespace detddp::detail {
 namespace {
@@ -52,8 +55,9 @@ Summand Summand::like(const at::Tensor& tensor) {
   return summand;
 }
 
-at::Tensor Summand::allocate() const {
-  return at::detail::empty_strided_cpu(sizes_, strides_, type_);
+at::Tensor Summand::allocate(c10::Device device) const {
+  return device.is_cpu() ? at::Tensor(at::detail::empty_strided_cpu(sizes_, strides_, type_))
+                         : at::empty_strided(sizes_, strides_, at::device(device).dtype(type_));
 }
 
 at::Tensor Summand::conform(at::Tensor value) const {
@@ -62,7 +66,7 @@ at::Tensor Summand::conform(at::Tensor value) const {
   for (std::size_t dim = 0; conforms && dim < sizes_.size(); ++dim) {
     conforms = sizes_[dim] <= 1 || value.strides()[dim] == strides_[dim];
   }
-  return conforms ? std::move(value) : allocate().copy_(value);
+  return conforms ? std::move(value) : allocate(value.device()).copy_(value);
 }
 
 at::Tensor Summand::add(at::Tensor left, at::Tensor right) const {
@@ -71,15 +75,15 @@ at::Tensor Summand::add(at::Tensor left, at::Tensor right) const {
   if (is_writable(left)) {
     out = std::move(left);
   } else {
-    out = is_writable(right) ? std::move(right) : allocate();
+    out = is_writable(right) ? std::move(right) : allocate(left.device());
   }
-  sum_in_order(number_, operands, count_, bytes_of(out));
+  sum_on(out.device(), number_, operands, count_, bytes_of(out));
   return out;
 }
 
 at::Tensor Summand::own(at::Tensor value) const {
   if (!is_writable(value)) {
-    return allocate().copy_(value);
+    return allocate(value.device()).copy_(value);
   }
   return value.strides() == at::IntArrayRef(strides_) ? std::move(value)
                                                       : value.as_strided(sizes_, strides_).detach();

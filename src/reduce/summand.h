@@ -23,7 +23,7 @@ class Summand {
   /// A complex element counts twice.
   std::int64_t count() const { return count_; }
 
-  at::Tensor allocate() const;
+  at::Tensor allocate(c10::Device device) const;
   /// `value` in this form, copied only if it is not already.
   at::Tensor conform(at::Tensor value) const;
   /// `left + right`, in the memory of one of them where that is allowed.

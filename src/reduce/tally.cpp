@@ -21,7 +21,8 @@ at::Tensor add_tallied(const std::string& name, const at::Tensor& left, const at
          "; give all one shape and dtype");
   }
   // Two coalesced tensors have at most two values for a row, so coalescing cannot reorder a sum.
-  return left.is_sparse() ? (left + right).coalesce() : left + right;
+  const at::Tensor sum = left + (right.device() == left.device() ? right : right.to(left.device()));
+  return sum.is_sparse() ? sum.coalesce() : sum;
 }
 
 void Tally::add(const std::string& name, std::int64_t rank, at::Tensor value) {

@@ -10,7 +10,8 @@
 
 namespace detddp::detail {
 
-/// Which process computes which ranks, and the whole subtrees that it can therefore sum alone.
+/// Which process or GPU computes which ranks, and the whole subtrees that it can therefore sum
+/// alone.
 class Topology {
  public:
   /// `ranks` are consecutive, not empty, and start at 0.
@@ -21,21 +22,21 @@ class Topology {
   }
 
   /// The split of a job: as even as can be.
-  static Topology even(std::int64_t replicas, std::int64_t processes) {
+  static Topology even(std::int64_t replicas, std::int64_t owners) {
     std::vector<Range> ranks;
-    ranks.reserve(processes);
-    for (std::int64_t process = 0; process < processes; ++process) {
-      ranks.push_back(Range{0, replicas}.part(process, processes));
+    ranks.reserve(owners);
+    for (std::int64_t owner = 0; owner < owners; ++owner) {
+      ranks.push_back(Range{0, replicas}.part(owner, owners));
     }
     return Topology(std::move(ranks));
   }
 
   std::int64_t replicas() const { return ranks_.back().end; }
-  std::int64_t processes() const { return std::ssize(ranks_); }
-  Range ranks(std::int64_t process) const { return ranks_[process]; }
-  const std::vector<Range>& subtrees(std::int64_t process) const { return subtrees_[process]; }
+  std::int64_t size() const { return std::ssize(ranks_); }
+  Range ranks(std::int64_t owner) const { return ranks_[owner]; }
+  const std::vector<Range>& subtrees(std::int64_t owner) const { return subtrees_[owner]; }
 
-  std::int64_t process_of(std::int64_t rank) const {
+  std::int64_t owner_of(std::int64_t rank) const {
     return std::ranges::upper_bound(ranks_, rank, {}, &Range::end) - ranks_.begin();
   }
 

@@ -44,8 +44,9 @@ bool same_view(const at::Tensor& a, const at::Tensor& b) {
 
 }  // namespace
 
-Copy::Copy(const Master& master, const ModuleParts& parts)
-    : is_master_(parts.modules.front().module == master.root()),
+Copy::Copy(const Master& master, const Mirror& mirror, const ModuleParts& parts)
+    : mirror_(&mirror),
+      is_master_(parts.modules.front().module == master.root()),
       leaves_(group(parts.parameters, master.parameters())),
       buffers_(group(parts.buffers, master.buffers())) {
   for (const NamedModule& layer : parts.modules) {
@@ -76,8 +77,8 @@ void Copy::follow_parameters(const Master& master) {
   for (std::size_t parameter = 0; parameter < leaves_.size(); ++parameter) {
     const at::Tensor& original = master.parameters()[parameter].tensor;
     for (const at::Tensor& leaf : leaves_[parameter]) {
-      if (!same_view(leaf, original)) {
-        leaf.set_data(original.variable_data());
+      if (const at::Tensor& values = mirror_->parameters()[parameter]; !same_view(leaf, values)) {
+        leaf.set_data(values.variable_data());
       }
       if (leaf.requires_grad() != original.requires_grad()) {
         leaf.set_requires_grad(original.requires_grad());
@@ -116,7 +117,8 @@ void Copy::bind_buffer(std::size_t index, const at::Tensor& data) {
 void Copy::reset_buffers(std::span<const at::Tensor> values) {
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
     const at::Tensor& value = values[index];
-    if (buffers_lent_ || buffer(index).strides() != value.strides() ||
+    // On a GPU, a copy costs less than waiting for a comparison.
+    if (buffers_lent_ || !value.is_cpu() || buffer(index).strides() != value.strides() ||
         !same_bits(buffer(index), value)) {
       bind_buffer(index, value.variable_data().clone());
     }

@@ -8,23 +8,22 @@
 #include <span>
 #include <vector>
 
-#include "replica/master.h"
+#include "replica/mirror.h"
 
 namespace detddp::detail {
 
-using Tensors = std::vector<at::Tensor>;
-
-/// The module that one thread computes with: parameters that are leaves of their own over the
-/// master's memory, and private buffers. Parts go by the master's indices.
+/// The module that one thread computes with: parameters that are leaves of their own over its
+/// mirror's memory, and private buffers. Parts go by the master's indices.
 class Copy {
  public:
   /// `parts` match the master's, name by name. They may be the master's own.
-  Copy(const Master& master, const ModuleParts& parts);
+  Copy(const Master& master, const Mirror& mirror, const ModuleParts& parts);
   Copy(const Copy&) = delete;
   Copy& operator=(const Copy&) = delete;
   ~Copy() = default;
 
   torch::nn::Module& root() const { return *modules_.front(); }
+  const Mirror& mirror() const { return *mirror_; }
   bool is_master() const { return is_master_; }
 
   /// More than one if the master ties what this copy does not.
@@ -48,6 +47,7 @@ class Copy {
  private:
   void bind_buffer(std::size_t index, const at::Tensor& data);
 
+  const Mirror* mirror_;
   bool is_master_;
   std::vector<ModulePtr> modules_;
   std::vector<Tensors> leaves_;

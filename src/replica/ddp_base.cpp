@@ -1,10 +1,11 @@
-#include <ATen/ScalarOps.h>
+#include <ATen/ATen.h>
 #include <c10/util/ScopeExit.h>
 #include <detddp/ddp_base.h>
 #include <detddp/digest.h>
 
 #include <bit>
 
+#include "device/streams.h"
 #include "optim/fused_step.h"
 #include "replica/accumulation.h"
 #include "replica/drop_in.h"
@@ -44,7 +45,7 @@ Metrics metrics_of(detail::Pass& pass) {
   Metrics metrics{.samples = pass.options().shape.size};
   for (const auto& [key, total] : pass.totals()) {
     if (key.starts_with(kMetricKeyStart)) {
-      metrics.sums.emplace(key.substr(kMetricKeyStart.size()), total);
+      metrics.sums.emplace(key.substr(kMetricKeyStart.size()), total.cpu());
     }
   }
   return metrics;
@@ -63,6 +64,18 @@ void check_loss(const Loss& loss) {
   }
 }
 
+// On a GPU it stays there, since reading it would make the host wait before it queues backward.
+at::Tensor loss_pair(const Loss& loss, double weight) {
+  if (!loss.value.is_cpu()) {
+    const at::Tensor total = loss.value.detach().reshape({1}).to(at::kDouble) * weight;
+    return at::cat({total, at::full_like(total, loss.count)});
+  }
+  at::Tensor pair = at::detail::empty_cpu({2}, at::kDouble);
+  pair.data_ptr<double>()[0] = loss.value.item<double>() * weight;
+  pair.data_ptr<double>()[1] = loss.count;
+  return pair;
+}
+
 // Records the shard's loss, and differentiates its sum over items, divided by `divisor`.
 void train_on(detail::Turn& turn, Loss loss, double divisor, bool gradients) {
   check_loss(loss);
@@ -71,12 +84,8 @@ void train_on(detail::Turn& turn, Loss loss, double divisor, bool gradients) {
     return;
   }
   const double weight = loss.is_mean ? loss.count : 1;
-  const auto value = loss.value.item<double>();
-  const at::Tensor pair = at::detail::empty_cpu({2}, at::kDouble);
-  pair.data_ptr<double>()[0] = value * weight;
-  pair.data_ptr<double>()[1] = loss.count;
-  turn.record(kLossKey, pair);
-  turn.trace("loss", [&] { return detail::to_text(value); });
+  turn.record(kLossKey, loss_pair(loss, weight));
+  turn.trace("loss", [&] { return detail::to_text(loss.value.item<double>()); });
   if (!gradients) {
     return;
   }
@@ -102,7 +111,7 @@ Range ReplicaBase::rows() const { return turn_->rows(); }
 at::Tensor ReplicaBase::gather(const at::Tensor& value) const {
   return detail::gather(*turn_, value);
 }
-c10::Device ReplicaBase::device() const { return turn_->job().device(); }
+c10::Device ReplicaBase::device() const { return turn_->device(); }
 Generator& ReplicaBase::generator() const { return turn_->generator(); }
 
 void ReplicaBase::record(const std::string& name, const at::Tensor& value) const {
@@ -110,13 +119,24 @@ void ReplicaBase::record(const std::string& name, const at::Tensor& value) const
     fail("Replica::record: the value of \"", name, "\" must be a dense tensor of real numbers");
   }
   const at::ScalarType type = value.is_floating_point() ? at::kDouble : at::kLong;
-  turn_->record(std::string(kMetricKeyStart) + name,
-                value.detach().to(at::kCPU, type, /*non_blocking=*/false, /*copy=*/true,
-                                  at::MemoryFormat::Contiguous));
+  turn_->record(
+      std::string(kMetricKeyStart) + name,
+      value.detach().to(type, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous));
 }
 
 void ReplicaBase::record(const std::string& name, const at::Scalar& value) const {
   record(name, c10::scalar_to_tensor(value));
+}
+
+at::Tensor ReplicaBase::place(const at::Tensor& tensor) const {
+  if (!tensor.defined() || tensor.device() != device()) {
+    return tensor.defined() ? tensor.to(device()) : tensor;
+  }
+  // A loader's tensor belongs to its copy stream, which could otherwise reuse the memory too early.
+  if (tensor.layout() == at::kStrided) {
+    tensor.record_stream(detail::current_stream(device()));
+  }
+  return tensor;
 }
 
 void ReplicaBase::trace_input(c10::function_ref<void(detail::Tensors&)> collect) const {
@@ -170,10 +190,10 @@ at::Tensor DetDDPBase::run_training(const BatchShape& shape, bool by_samples,
   });
 
   const auto recorded = pass.totals().find(kLossKey);
-  const double* pair =
-      recorded != pass.totals().end() ? recorded->second.const_data_ptr<double>() : nullptr;
-  const double loss = pair != nullptr ? pair[0] : 0;
-  const double count = pair != nullptr ? pair[1] : 0;
+  const at::Tensor pair =
+      recorded != pass.totals().end() ? recorded->second.cpu() : at::zeros({2}, at::kDouble);
+  const double loss = pair.const_data_ptr<double>()[0];
+  const double count = pair.const_data_ptr<double>()[1];
   Metrics metrics = metrics_of(pass);
 
   detail::Accumulation* open = model_->accumulation;

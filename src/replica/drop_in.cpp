@@ -41,6 +41,8 @@ struct Forwarded : torch::CustomClassHolder {
   /// What the autograd node takes: these of the inputs, then these of the parameters.
   std::vector<std::size_t> trainable_inputs;
   std::vector<std::size_t> trainable_parameters;
+  /// Of the trainable inputs.
+  std::vector<c10::Device> input_devices;
 
   Tensors backward(const Tensors& gradients, bool keep_graph);
 };
@@ -78,11 +80,13 @@ std::int64_t rows_in_all_processes(JobState& job, std::int64_t rows) {
   return total;
 }
 
-Tensors cut(const Tensors& inputs, std::int64_t dim, Range rows) {
+Tensors cut(const Tensors& inputs, std::int64_t dim, Range rows, c10::Device device) {
   Tensors shard;
   for (const at::Tensor& input : inputs) {
     const at::Tensor part = is_cut(input) ? input.detach().slice(dim, rows.begin, rows.end) : input;
-    shard.push_back(part.defined() ? part.clone() : part);
+    shard.push_back(part.defined()
+                        ? part.to(device, part.scalar_type(), /*non_blocking=*/false, /*copy=*/true)
+                        : part);
     if (at::GradMode::is_enabled() && is_trainable(input)) {
       shard.back().requires_grad_();
     }
@@ -117,7 +121,7 @@ Tensors join(std::vector<ShardGraph>& shards, std::int64_t dim) {
       shard.rows.push_back({end, end + (part.defined() ? part.size(dim) : 0)});
       end = shard.rows.back().end;
       if (part.defined()) {
-        parts.push_back(part.detach());
+        parts.push_back(part.detach().to(first.device()));
       }
     }
     joined[output] = parts.empty() ? at::Tensor() : at::cat(parts, dim);
@@ -146,9 +150,11 @@ Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
     for (std::size_t output = 0; output < gradients.size(); ++output) {
       if (gradients[output].defined() && is_trainable(shard.outputs[output])) {
         roots.push_back(shard.outputs[output]);
-        seeds.push_back(gradients[output].slice(model->batch_dim(), shard.rows[output].begin,
-                                                shard.rows[output].end) *
-                        share);
+        seeds.push_back(
+            gradients[output]
+                .slice(model->batch_dim(), shard.rows[output].begin, shard.rows[output].end)
+                .to(roots.back().device()) *
+            share);
       }
     }
     if (!keep_graph) {
@@ -164,7 +170,8 @@ Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
     Tensors parts;
     for (ShardGraph& shard : shards) {
       const at::Tensor gradient = std::exchange(shard.inputs[input].mutable_grad(), {});
-      parts.push_back(gradient.defined() ? gradient : at::zeros_like(shard.inputs[input]));
+      parts.push_back((gradient.defined() ? gradient : at::zeros_like(shard.inputs[input]))
+                          .to(input_devices[results.size()]));
     }
     // In the caller's scale again: whatever made the input may be a wrapped model too.
     results.push_back(at::cat(parts, model->batch_dim()).mul_(1 / share));
@@ -247,6 +254,8 @@ Tensors attach(Results results, const Tensors& inputs) {
   for (std::size_t input = 0; input < inputs.size(); ++input) {
     take(inputs[input], input, forwarded.trainable_inputs);
   }
+  std::ranges::transform(trainable, std::back_inserter(forwarded.input_devices),
+                         &at::Tensor::device);
   const Distinct& parameters = forwarded.model->master().parameters();
   for (std::size_t parameter = 0; parameter < parameters.size(); ++parameter) {
     take(parameters[parameter].tensor, parameter, forwarded.trainable_parameters);
@@ -297,7 +306,8 @@ Tensors drop_in_forward(Model& model, const Tensors& inputs, const ForwardShard&
   pass.run([&](Turn& turn) {
     const std::int64_t index = turn.rank() - ranks.begin;
     ShardGraph& shard = forwarded->shards[index];
-    shard.inputs = cut(inputs, model.batch_dim(), Range{0, rows}.part(index, ranks.size()));
+    shard.inputs =
+        cut(inputs, model.batch_dim(), Range{0, rows}.part(index, ranks.size()), turn.device());
     turn.trace("input", [&] { return digest(shard.inputs); });
     // A module may work in place on its input, which autograd forbids on a leaf.
     Tensors arguments = shard.inputs;

@@ -14,20 +14,23 @@ struct Gather : torch::autograd::Function<Gather> {
   static Tensors forward(torch::autograd::AutogradContext* context, const at::Tensor& value,
                          const std::string& place, std::int64_t rank) {
     // A copy, since the others may still read it when this replica goes on.
-    const Tensors parts = Turn::meet(place, value.clone(at::MemoryFormat::Contiguous),
-                                     [](std::span<Partial<at::Tensor>> values) {
-                                       Tensors all;
-                                       for (const Partial<at::Tensor>& partial : values) {
-                                         all.push_back(partial.value);
-                                       }
-                                       return all;
-                                     });
+    Tensors parts = Turn::meet(place, value.clone(at::MemoryFormat::Contiguous),
+                               [](std::span<Partial<at::Tensor>> values) {
+                                 Tensors all;
+                                 for (const Partial<at::Tensor>& partial : values) {
+                                   all.push_back(partial.value);
+                                 }
+                                 return all;
+                               });
     std::int64_t first_row = 0;
     for (std::int64_t earlier = 0; earlier < rank; ++earlier) {
       first_row += parts[earlier].size(0);
     }
+    for (at::Tensor& part : parts) {
+      part = part.to(value.device());
+    }
     context->saved_data["rows"] = std::tuple(place, first_row, value.size(0));
-    return {at::cat(parts), at::zeros({}, value.options().dtype(at::kFloat))};
+    return {at::cat(parts), at::zeros({})};
   }
 
   static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& gradients) {
@@ -41,10 +44,14 @@ struct Gather : torch::autograd::Function<Gather> {
         "the backward pass of " + place, gradients[0].to(sum_type(type)).contiguous(),
         [](std::span<Partial<at::Tensor>> values) {
           return Tensors{tree_sum(values, [](const at::Tensor& left, const at::Tensor& right) {
-            return left + right;
+            return left + right.to(left.device());
           })};
         });
-    return {total.front().narrow(0, first_row, rows).to(type, false, /*copy=*/true), {}, {}};
+    return {total.front()
+                .narrow(0, first_row, rows)
+                .to(gradients[0].device(), type, false, /*copy=*/true),
+            {},
+            {}};
   }
 };
 

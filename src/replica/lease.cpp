@@ -31,6 +31,10 @@ Lease::Hooks& hooks_of(const at::Tensor& parameter) {
   return torch::autograd::impl::materialize_autograd_meta(parameter)->hooks_;
 }
 
+std::pair<const void*, std::int64_t> mark_of(const at::Tensor& tensor) {
+  return {tensor.const_data_ptr(), tensor._version()};
+}
+
 std::int64_t versions_of(const Tensors& tensors) {
   std::int64_t versions = 0;
   for (const at::Tensor& tensor : tensors) {
@@ -41,8 +45,7 @@ std::int64_t versions_of(const Tensors& tensors) {
 
 }  // namespace
 
-Lease::Lease(Model& model, std::size_t slot, bool eval_mode)
-    : model_(&model), copy_(&model.copy(slot)) {
+Lease::Lease(Model& model, Seat seat, bool eval_mode) : model_(&model), copy_(&model.copy(seat)) {
   const OutsideInferenceMode outside;
   const Master& master = model.master();
   if (copy_->is_master()) {
@@ -53,12 +56,14 @@ Lease::Lease(Model& model, std::size_t slot, bool eval_mode)
     }
   } else {
     copy_->follow_parameters(master);
-    for (const NamedTensor& named : master.buffers().tensors) {
-      first_buffers_.push_back(named.tensor);
-    }
+    first_buffers_ = copy_->mirror().buffers();
   }
   copy_->reset_buffers(first_buffers_);
   first_buffer_versions_ = versions_of(first_buffers_);
+  for (std::size_t index = 0; !model.job().device().is_cpu() && index < first_buffers_.size();
+       ++index) {
+    buffer_marks_.push_back(mark_of(copy_->buffer(index)));
+  }
 
   for (const NamedModule& layer : master.parts().modules) {
     master_modes_.push_back(layer.module->is_training());
@@ -113,9 +118,16 @@ at::Tensor Lease::take_gradient(std::size_t parameter) const {
   return total;
 }
 
-// By value, since batchnorm writes its statistics without touching their version counters.
+// Batchnorm writes its statistics without touching their version counters. Comparing values finds
+// that, but would make the host wait for a GPU.
 bool Lease::changed_buffer(std::size_t index) const {
-  return !same_bits(copy_->buffer(index), first_buffers_[index]);
+  if (buffer_marks_.empty()) {
+    return !same_bits(copy_->buffer(index), first_buffers_[index]);
+  }
+  return mark_of(copy_->buffer(index)) != buffer_marks_[index] ||
+         std::ranges::any_of(model_->master().statistics(), [&](const RunningStatistics& layer) {
+           return layer.mean == index || layer.variance == index;
+         });
 }
 
 void Lease::check_shared_tensors() const {

@@ -16,7 +16,7 @@ class Lease {
  public:
   using Hooks = std::vector<std::unique_ptr<torch::autograd::FunctionPreHook>>;
 
-  Lease(Model& model, std::size_t slot, bool eval_mode);
+  Lease(Model& model, Seat seat, bool eval_mode);
   ~Lease();
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
@@ -27,6 +27,8 @@ class Lease {
   bool has_gradients() const;
   /// Removes the gradient from the parameter's leaves. Undefined if there is none.
   at::Tensor take_gradient(std::size_t parameter) const;
+  const at::Tensor& first_buffer(std::size_t index) const { return first_buffers_[index]; }
+  /// On a GPU it may also be true of running statistics that are as they were.
   bool changed_buffer(std::size_t index) const;
 
   /// Throws `Error` if a parameter, or a buffer of the master's, was written to.
@@ -37,6 +39,8 @@ class Lease {
   Copy* copy_;
   Tensors first_buffers_;
   std::vector<std::int64_t> first_versions_;
+  /// On a GPU: each buffer's memory and version at the start.
+  std::vector<std::pair<const void*, std::int64_t>> buffer_marks_;
   std::vector<bool> master_modes_;
   std::int64_t first_buffer_versions_ = 0;
   Tensors master_gradients_;

@@ -57,6 +57,17 @@ std::optional<std::size_t> find(const Distinct& list, const at::Tensor* tensor) 
                                      : std::nullopt;
 }
 
+std::uint64_t hash_of_bytes(const at::Tensor& dense, std::size_t start, std::size_t size,
+                            std::uint64_t seed) {
+  if (dense.is_cpu()) {
+    return XXH3_64bits_withSeed(&elements<const std::byte>(dense)[start], size, seed);
+  }
+  const at::Tensor bytes = dense.variable_data().as_strided({dense.numel()}, {1}).view(at::kByte);
+  return hash_of_bytes(
+      bytes.narrow(0, static_cast<std::int64_t>(start), static_cast<std::int64_t>(size)).cpu(), 0,
+      size, seed);
+}
+
 template <typename... Layers>
 at::Tensor* weight_of_any(Module& module) {
   at::Tensor* weight = nullptr;
@@ -86,16 +97,17 @@ Distinct::Distinct(const std::vector<NamedTensor>& all) {
   }
 }
 
-Master::Master(const ModulePtr& root)
-    : parts_(root),
+Master::Master(const ModulePtr& root, c10::Device device)
+    : device_(device),
+      parts_(root),
       parameters_(parts_.parameters),
       buffers_(parts_.buffers),
       sparse_(parameters_.size()) {
   for (const auto* list : {&parameters_, &buffers_}) {
     for (const auto& [name, tensor] : list->tensors) {
-      if (!tensor.is_cpu() || tensor.layout() != at::kStrided || !tensor.is_leaf()) {
+      if (tensor.device() != device || tensor.layout() != at::kStrided || !tensor.is_leaf()) {
         fail("DetDDP: \"", name, "\" is a ", tensor.is_leaf() ? "" : "computed ", tensor.toString(),
-             "; parameters and buffers must be dense CPU tensors with no grad_fn");
+             "; parameters and buffers must be dense tensors with no grad_fn, on ", device);
       }
     }
   }
@@ -145,13 +157,17 @@ Fields Master::fields() const {
 
 std::uint64_t Master::spot_check(std::uint64_t turn) const {
   constexpr std::size_t kSpot = 256;
+  const std::uint64_t interval = device_.is_cpu() ? 1 : 64;
+  if (turn % interval != 0) {
+    return 0;
+  }
   std::uint64_t hash = 0;
   for (const auto* list : {&parameters_, &buffers_}) {
     for (const NamedTensor& named : list->tensors) {
       if (named.tensor.numel() > 0 && named.tensor.is_non_overlapping_and_dense()) {
-        const auto bytes = elements<const std::byte>(named.tensor);
-        const std::size_t start = turn % (((bytes.size() - 1) / kSpot) + 1) * kSpot;
-        hash = XXH3_64bits_withSeed(&bytes[start], std::min(kSpot, bytes.size() - start), hash);
+        const std::size_t size = named.tensor.nbytes();
+        const std::size_t start = turn / interval % (((size - 1) / kSpot) + 1) * kSpot;
+        hash = hash_of_bytes(named.tensor, start, std::min(kSpot, size - start), hash);
       }
     }
   }
@@ -159,6 +175,14 @@ std::uint64_t Master::spot_check(std::uint64_t turn) const {
 }
 
 void Master::check_structure() const {
+  for (const Distinct* list : {&parameters_, &buffers_}) {
+    for (const auto& [name, tensor] : list->tensors) {
+      if (tensor.device() != device_) {
+        fail("DetDDP: \"", name, "\" was moved to ", tensor.device(),
+             " after wrapping; leave the module on the job's device, ", device_);
+      }
+    }
+  }
   for (std::size_t index = 0; index < members_.size(); ++index) {
     const auto& [name, module] = parts_.modules[index];
     if (members_of(*module, weight_members_[index]) != members_[index]) {

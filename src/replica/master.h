@@ -59,8 +59,8 @@ struct RunningStatistics {
 /// The user's module, which holds the weights and gets the gradients.
 class Master {
  public:
-  /// Throws `Error` if the module cannot be replicated.
-  explicit Master(const ModulePtr& root);
+  /// Throws `Error` if the module cannot be replicated, or is not on `device`.
+  Master(const ModulePtr& root, c10::Device device);
 
   const ModulePtr& root() const { return parts_.modules.front().module; }
   const ModuleParts& parts() const { return parts_; }
@@ -72,15 +72,18 @@ class Master {
   /// Each tensor's dtype, shape and strides.
   Fields fields() const;
 
-  /// A hash of a few bytes of every tensor. Successive values of `turn` cover all of them.
+  /// A hash of a few bytes of every tensor. Successive values of `turn` cover all of them. On a
+  /// GPU, where the host must wait for the bytes, most turns give 0.
   std::uint64_t spot_check(std::uint64_t turn) const;
 
-  /// Throws `Error` if a submodule or parameter was added, removed or replaced since construction.
+  /// Throws `Error` if a submodule or parameter was added, removed, replaced or moved to another
+  /// device since construction.
   void check_structure() const;
 
  private:
   void inspect(const NamedModule& layer);
 
+  c10::Device device_;
   ModuleParts parts_;
   Distinct parameters_;
   Distinct buffers_;

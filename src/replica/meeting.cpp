@@ -58,7 +58,7 @@ void Meeting::give_up() {
       "DetDDP: rank ", ranks_.begin + late,
       " did not reach a synchronised layer or gather in time; ",
       "a callback must hold no lock across one, and if it is only slow, raise DETDDP_TIMEOUT");
-  job_->communicator().close(reason);
+  job_->exchange().close(reason);
   error_ = std::make_exception_ptr(ReplicaError(reason, ranks_.begin + late, nullptr));
   over_ = true;
   round_held_.notify_all();

@@ -1,5 +1,6 @@
 #include "replica/model.h"
 
+#include <c10/core/DeviceGuard.h>
 #include <detddp/random_scope.h>
 
 #include <exception>
@@ -34,6 +35,9 @@ std::shared_ptr<Model> Model::wrap(const std::shared_ptr<JobState>& job, ModuleP
   if (!module) {
     fail("DetDDP: the module is an empty holder or a null pointer; construct it first");
   }
+  if (!job->device().is_cpu()) {
+    module->to(job->device());
+  }
   auto model = std::make_shared<Model>(job, module, options);
   model->member_->owner = model;
   model->take_weights_of_process_0();
@@ -57,7 +61,7 @@ Model::Model(std::shared_ptr<JobState> job, const ModulePtr& module, const DetDD
     : job_(std::move(job)),
       batch_dim_(options.batch_dim()),
       gathers_(options.gathers()),
-      master_(module),
+      master_(module, job_->device()),
       member_(job_->enrol("model", options.name())) {}
 
 Model::~Model() {
@@ -82,7 +86,8 @@ void Model::take_weights_of_process_0() {
   for (const Distinct* list : {&master_.parameters(), &master_.buffers()}) {
     for (const NamedTensor& named : list->tensors) {
       const at::Tensor data = named.tensor.variable_data();
-      const at::Tensor dense = data.is_non_overlapping_and_dense() ? data : data.contiguous();
+      const at::Tensor dense =
+          data.is_cpu() && data.is_non_overlapping_and_dense() ? data : row_major(data);
       communicator.broadcast(elements<std::byte>(dense), 0);
       if (!dense.is_same(data) && !same_bits(dense, data)) {
         data.copy_(dense);
@@ -93,15 +98,27 @@ void Model::take_weights_of_process_0() {
 
 // Even a single thread gets a copy, so that a copy's quirks are the same on every layout.
 void Model::make_copies(const Factory& factory, const Generator& stream) {
-  const std::int64_t count = replicas_meet() ? job_->ranks().size() : job_->threads();
+  for (const c10::Device& device : job_->devices()) {
+    mirrors_.emplace_back(master_, device);
+  }
+  const std::int64_t endpoints = std::ssize(mirrors_);
+  const std::int64_t each = replicas_meet() ? job_->exchange().endpoints().front().ranks.size()
+                                            : job_->threads() / endpoints;
+  const std::int64_t count = each * endpoints;
   std::string obstacle;
   while (std::ssize(copies_) < count) {
     const RandomScope scope{Generator(stream)};
+    const Mirror& mirror = mirrors_[copies_.size() / each];
+    // So that a factory's tensors "on the GPU" land on this one.
+    const c10::DeviceGuard guard(mirror.device());
     const auto parts = factory ? build_like(master_, factory) : clone_of(master_, obstacle);
     if (!parts) {
       break;
     }
-    copies_.push_back(std::make_unique<Copy>(master_, *parts));
+    if (!mirror.device().is_cpu()) {
+      parts->modules.front().module->to(mirror.device());
+    }
+    copies_.push_back(std::make_unique<Copy>(master_, mirror, *parts));
   }
   if (obstacle.empty()) {
     return;
@@ -113,12 +130,20 @@ void Model::make_copies(const Factory& factory, const Generator& stream) {
     fail(problem, ", and ", gathers_ ? "a gather" : "Sync", " needs a copy for each replica",
          remedy);
   }
+  if (endpoints > 1) {
+    fail(problem, ", and each GPU needs a copy", remedy);
+  }
   if (count > 1) {
     job_->notify("copies of " + name(),
                  concat(problem, ", so its replicas run in turn on one thread", remedy));
   }
   copies_.clear();
-  copies_.push_back(std::make_unique<Copy>(master_, master_.parts()));
+  copies_.push_back(std::make_unique<Copy>(master_, mirrors_.front(), master_.parts()));
+}
+
+void Model::prepare_call() {
+  master_.check_structure();
+  std::ranges::for_each(std::span(mirrors_).subspan(1), &Mirror::refresh);
 }
 
 void Model::advance(bool training) {

@@ -25,6 +25,12 @@ struct ModelPosition {
   std::uint64_t evaluations = 0;
 };
 
+/// A thread's place in a pass: its endpoint, and its number among that endpoint's threads.
+struct Seat {
+  std::size_t endpoint = 0;
+  std::size_t index = 0;
+};
+
 /// A wrapped module: its master, its copies, and what lasts from one call to the next.
 class Model : public std::enable_shared_from_this<Model> {
  public:
@@ -51,7 +57,13 @@ class Model : public std::enable_shared_from_this<Model> {
 
   /// Whether the replicas must take turns with the master itself.
   bool lacks_copies() const { return copies_.front()->is_master(); }
-  Copy& copy(std::size_t slot) const { return *copies_[lacks_copies() ? 0 : slot]; }
+  /// On each endpoint.
+  std::int64_t seats() const { return std::ssize(copies_) / std::ssize(mirrors_); }
+  Copy& copy(Seat seat) const {
+    return *copies_[lacks_copies() ? 0 : (seat.endpoint * seats()) + seat.index];
+  }
+  /// Throws `Error` if the master's structure has changed. Brings the other GPUs up to date.
+  void prepare_call();
 
   /// The start of a replica's stream for the next call.
   Generator generator(std::int64_t rank, bool training) const;
@@ -75,6 +87,8 @@ class Model : public std::enable_shared_from_this<Model> {
   bool gathers_;
   Master master_;
   std::shared_ptr<Member> member_;
+  /// By endpoint.
+  std::vector<Mirror> mirrors_;
   std::vector<std::unique_ptr<Copy>> copies_;
 };
 

@@ -1,10 +1,11 @@
 #include "replica/model_sums.h"
 
+#include <ATen/ATen.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "audit/hasher.h"
-#include "support/dense.h"
 #include "support/error.h"
 
 namespace detddp::detail {
@@ -22,29 +23,41 @@ c10::SmallVector<std::size_t, 3> buffers_of(const RunningStatistics& layer) {
   return buffers;
 }
 
-// A layer's statistics travel as one float64 vector: the shard's size, then each buffer times it.
-void pack_statistics(const at::Tensor& packed, const RunningStatistics& layer, const Copy& copy,
-                     double weight) {
-  double* next = packed.data_ptr<double>();
-  *next++ = weight;
+template <typename BufferAt>
+at::Tensor joined(const RunningStatistics& layer, const BufferAt& buffer_at) {
+  Tensors parts;
   for (const std::size_t buffer : buffers_of(layer)) {
-    const at::Tensor values = copy.buffer(buffer).to(at::kDouble).contiguous();
-    next = std::ranges::transform(elements<const double>(values), next, [&](double value) {
-             return value * weight;
-           }).out;
+    parts.push_back(buffer_at(buffer).variable_data().to(at::kDouble).flatten());
   }
+  return at::cat(parts);
+}
+
+// A layer's statistics travel as one float64 vector: the shard's size, then each buffer times it.
+// A GPU finds out itself whether the layer ran, and if not, its replica has the weight 0.
+at::Tensor pack_statistics(const RunningStatistics& layer, const Lease& lease, double samples) {
+  const at::Tensor now =
+      joined(layer, [&](std::size_t index) { return lease.copy().buffer(index); });
+  at::Tensor weight = at::full({1}, samples, now.options());
+  if (!now.is_cpu()) {
+    weight *=
+        now.ne(joined(layer, [&](std::size_t index) { return lease.first_buffer(index); })).any();
+  }
+  return at::cat({weight, now * weight});
 }
 
 void unpack_statistics(const at::Tensor& packed, const RunningStatistics& layer,
                        const Master& master) {
-  const auto numbers = elements<double>(packed);
-  for (double& number : numbers.subspan(1)) {
-    number /= numbers.front();
+  const at::Tensor weight = packed.narrow(0, 0, 1);
+  at::Tensor means = packed.slice(0, 1) / weight;
+  if (!packed.is_cpu()) {
+    means =
+        at::where(weight > 0, means,
+                  joined(layer, [&](std::size_t index) { return master.buffers()[index].tensor; }));
   }
-  std::int64_t offset = 1;
+  std::int64_t offset = 0;
   for (const std::size_t index : buffers_of(layer)) {
     at::Tensor buffer = master.buffers()[index].tensor.variable_data();
-    const at::Tensor mean = packed.narrow(0, offset, buffer.numel()).view(buffer.sizes());
+    const at::Tensor mean = means.narrow(0, offset, buffer.numel()).view(buffer.sizes());
     buffer.copy_(buffer.is_floating_point() ? mean : mean.round());
     offset += buffer.numel();
   }
@@ -144,9 +157,8 @@ void ModelSums::add_buffers(std::size_t slot, std::int64_t rank, std::int64_t sa
            "\", which cannot be averaged then; use BatchNormPolicy::Broadcast");
     }
     if (std::ranges::any_of(members, std::bind_front(&Lease::changed_buffer, &lease))) {
-      at::Tensor packed = summand.allocate();
-      pack_statistics(packed, averaged_[index], lease.copy(), static_cast<double>(samples));
-      reduction_.add(slot, first_averaged_ + index, rank, std::move(packed));
+      reduction_.add(slot, first_averaged_ + index, rank,
+                     pack_statistics(averaged_[index], lease, static_cast<double>(samples)));
     }
   }
   for (std::size_t buffer = 0; rank == 0 && buffer < buffers.size(); ++buffer) {
@@ -164,6 +176,7 @@ Tensors ModelSums::take_gradients(Totals& totals) {
   };
   const bool irregular = any_of_kind(kDense) || any_of_kind(kSparse);
 
+  const c10::Device device = model_->job().device();
   Tensors gradients(parameters.size());
   for (std::size_t parameter = 0; parameter < parameters.size(); ++parameter) {
     at::Tensor& gradient = gradients[parameter];
@@ -175,11 +188,11 @@ Tensors ModelSums::take_gradients(Totals& totals) {
     }
     if (const at::Tensor dense = extract(totals, key(kDense, parameters[parameter]));
         dense.defined()) {
-      gradient = Summand::like(parameters[parameter].tensor).allocate().copy_(dense);
+      gradient = Summand::like(parameters[parameter].tensor).allocate(device).copy_(dense);
     }
     if (const at::Tensor sparse = extract(totals, key(kSparse, parameters[parameter]));
         sparse.defined()) {
-      gradient = gradient.defined() ? gradient.add_(sparse) : sparse.clone();
+      gradient = gradient.defined() ? gradient.add_(sparse.to(device)) : sparse.to(device).clone();
     }
   }
   return gradients;
@@ -202,7 +215,7 @@ void ModelSums::write_buffers(const Totals& totals) {
     if (value.sizes() == buffer.tensor.sizes() && value.dtype() == buffer.tensor.dtype()) {
       buffer.tensor.variable_data().copy_(value);
     } else {
-      buffer.tensor.set_data(value.contiguous());
+      buffer.tensor.set_data(value.to(buffer.tensor.device()).contiguous());
     }
   }
 }

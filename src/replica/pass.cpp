@@ -1,5 +1,7 @@
 #include "replica/pass.h"
 
+#include <c10/core/DeviceGuard.h>
+
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -13,25 +15,19 @@ namespace {
 
 constexpr std::int64_t kNoFailure = -1;
 
-// A process without samples has one slot without ranks.
-std::vector<Range> cut_into_slots(const Model& model, Range ranks) {
-  const std::int64_t most = model.replicas_meet() ? ranks.size() : model.job().threads();
-  const std::int64_t count =
-      model.lacks_copies() ? 1 : std::max<std::int64_t>(1, std::min(most, ranks.size()));
-  std::vector<Range> slots;
-  slots.reserve(count);
-  for (std::int64_t slot = 0; slot < count; ++slot) {
-    slots.push_back(ranks.part(slot, count));
-  }
-  return slots;
-}
-
 std::string explain(const std::exception_ptr& cause) {
   std::string message = describe(cause);
   if (message.find("Expected more than 1 value per channel") != std::string::npos) {
     message +=
         "; batchnorm cannot train on a shard of one sample, so use a larger batch, or "
         "Tail::Drop or Tail::Pad if this is an epoch's last";
+  }
+  if (const std::size_t end = message.find(" does not have a deterministic implementation");
+      end != std::string::npos) {
+    message = message.substr(0, end) +
+              " has no deterministic kernel on this device; write that step with other operators, "
+              "such as mean() for adaptive pooling and flatten() before a loss, or run it on the "
+              "CPU with .cpu()";
   }
   return message;
 }
@@ -42,7 +38,7 @@ Pass::Pass(Model& model, const PassOptions& options)
     : model_(&model),
       options_(options),
       trace_(model, options.what, options.shape, options.resumes),
-      slots_(cut_into_slots(model, options.ranks)),
+      slots_(cut_into_slots()),
       own_sums_(&sums_of(model)) {
   tallies_.reserve(slots_.size());
   for (const Range& ranks : slots_) {
@@ -56,6 +52,23 @@ Pass::Pass(Model& model, const PassOptions& options)
   }
 }
 
+// A process without samples has one slot without ranks.
+std::vector<Range> Pass::cut_into_slots() {
+  const std::vector<Endpoint>& endpoints = model_->job().exchange().endpoints();
+  std::vector<Range> slots;
+  for (std::size_t endpoint = 0; endpoint < endpoints.size(); ++endpoint) {
+    const Range own = endpoints[endpoint].ranks;
+    const Range busy{own.begin, std::clamp(options_.ranks.end, own.begin, own.end)};
+    const std::int64_t count =
+        std::max<std::int64_t>(slots.empty() ? 1 : 0, std::min(model_->seats(), busy.size()));
+    for (std::int64_t index = 0; index < count; ++index) {
+      slots.push_back(busy.part(index, count));
+      seats_.push_back({endpoint, static_cast<std::size_t>(index)});
+    }
+  }
+  return slots;
+}
+
 ModelSums& Pass::sums_of(Model& model) {
   const std::scoped_lock lock(mutex_);
   for (ModelSums& sums : sums_) {
@@ -63,7 +76,7 @@ ModelSums& Pass::sums_of(Model& model) {
       return sums;
     }
   }
-  model.master().check_structure();
+  model.prepare_call();
   return sums_.emplace_back(model, options_.gradients, options_.buffers, slots_);
 }
 
@@ -88,7 +101,7 @@ void Pass::run(Body body) {
   const Call call = call_of(*own_sums_);
 
   // One more thread sends buckets while backward goes on, unless the replicas need the transport.
-  const bool overlap = !job.communicator().alone() && !meeting_;
+  const bool overlap = !job.exchange().alone() && !meeting_;
   if (!overlap) {
     job.communicator().agree(call);
   }
@@ -97,14 +110,14 @@ void Pass::run(Body body) {
       run_slot(slot, body);
     } else {
       job.communicator().agree(call);
-      own_sums_->reduction().sum_across_processes();
+      own_sums_->reduction().sum_across_endpoints();
     }
   });
   if (meeting_) {
     meeting_->rethrow_error();
   }
   if (!overlap) {
-    own_sums_->reduction().sum_across_processes();
+    own_sums_->reduction().sum_across_endpoints();
   }
   for (const std::string& name : exchange_reports()) {
     sum_joined_model(name);
@@ -113,6 +126,7 @@ void Pass::run(Body body) {
 
 void Pass::run_slot(std::size_t slot, Body body) {
   const Range ranks = slots_[slot];
+  const c10::DeviceGuard guard(model_->job().devices()[seats_[slot].endpoint]);
   if (meeting_ && ranks.empty()) {
     meeting_->stand_by();
   }
@@ -212,7 +226,7 @@ void Pass::sum_joined_model(const std::string& name) {
   }
   job.run_on_threads(std::min(job.threads(), std::ssize(slots_)),
                      [&](std::int64_t /*slot*/) { sums.reduction().sum_locally(); });
-  sums.reduction().sum_across_processes();
+  sums.reduction().sum_across_endpoints();
 }
 
 Tensors Pass::take_gradients(ModelSums& sums) {

@@ -69,6 +69,7 @@ class Pass {
   const PassOptions& options() const { return options_; }
   Meeting* meeting() { return meeting_ ? &*meeting_ : nullptr; }
   ModelSums& sums_of(Model& model);
+  Seat seat(std::size_t slot) const { return seats_[slot]; }
   Tally& tally(std::size_t slot) { return tallies_[slot]; }
   bool is_last_in_slot(std::size_t slot, std::int64_t rank) const {
     return rank + 1 == slots_[slot].end;
@@ -81,6 +82,8 @@ class Pass {
     std::exception_ptr cause;
   };
 
+  /// Also fills `seats_`.
+  std::vector<Range> cut_into_slots();
   Call call_of(const ModelSums& sums) const;
   void run_slot(std::size_t slot, Body body);
   bool take_turn(std::size_t slot, std::int64_t rank, Body body);
@@ -91,6 +94,8 @@ class Pass {
   Model* model_;
   PassOptions options_;
   CallTrace trace_;
+  /// By slot.
+  std::vector<Seat> seats_;
   std::vector<Range> slots_;
   std::vector<Tally> tallies_;
   std::optional<Meeting> meeting_;

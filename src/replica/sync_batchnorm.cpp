@@ -1,4 +1,5 @@
-// LibTorch's kernels do the passes over a shard. Only per-channel numbers travel, in float64.
+// LibTorch's kernels do the passes over a shard. Only per-channel numbers travel, in float64
+// and between the hosts, which must wait for each other at every layer in any case.
 
 #include "replica/sync_batchnorm.h"
 
@@ -11,6 +12,7 @@
 
 #include <utility>
 
+#include "device/accelerator.h"
 #include "replica/turn.h"
 #include "support/dense.h"
 #include "support/error.h"
@@ -107,17 +109,21 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
     at::Tensor of_weight = at::zeros_like(weight);
     at::Tensor of_bias = at::zeros_like(weight);
     if (input.numel() > 0) {
+      // The GPU's kernel wants these defined, though it does not read them.
+      const at::Tensor none = at::empty({0}, weight.options());
       std::tie(std::ignore, of_weight, of_bias) = at::native_batch_norm_backward(
-          gradient, input, weight, statistics.mean, statistics.variance, {}, {},
+          gradient, input, weight, statistics.mean, statistics.variance, /*save_mean=*/none,
+          /*save_invstd=*/none,
           /*train=*/false, eps, {false, true, true});
     }
     const at::Tensor sums = over_replicas(
-        "the backward pass of " + place, at::stack({of_weight, of_bias}).to(at::kDouble),
+        "the backward pass of " + place, at::stack({of_weight, of_bias}).to(at::kCPU, at::kDouble),
         [](const at::Tensor& left, const at::Tensor& right) { return left + right; });
 
     const at::Tensor scale =
         weight.to(at::kDouble) / (statistics.variance.to(at::kDouble) + eps).sqrt();
-    const at::Tensor pull = (sums * scale * (-1 / std::max(count, 1.0))).to(input.scalar_type());
+    const at::Tensor pull =
+        (sums.to(scale.device()) * scale * (-1 / std::max(count, 1.0))).to(input.scalar_type());
     std::vector<std::int64_t> along_channels(input.dim(), 1);
     along_channels[1] = input.size(1);
     const at::Tensor of_input = statistics.apply(input, pull[0], pull[1]);
@@ -162,8 +168,9 @@ at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const 
 
   const at::Tensor wide = input.to(sum_type(input.scalar_type()));
   const std::string place = place_of(*turn, channels, weight, running_mean);
-  const at::Tensor moments = over_replicas(place, moments_of(wide.detach()), merge_moments);
-  const double count = moments.const_data_ptr<double>()[0];
+  const at::Tensor merged = over_replicas(place, moments_of(wide.detach()), merge_moments);
+  const double count = merged.const_data_ptr<double>()[0];
+  const at::Tensor moments = merged.to(input.device());
   TORCH_CHECK(count != 1,
               "Expected more than 1 value per channel when training, over all replicas");
   if (count > 0) {
@@ -201,8 +208,13 @@ bool register_hooks() {
   // Never freed: other threads may still be dispatching when static objects are destroyed.
   static auto* const library =
       new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
-  // Inference mode skips the first of these keys.
-  for (const c10::DispatchKey key : {c10::DispatchKey::AutogradCPU, c10::DispatchKey::CPU}) {
+  // Inference mode skips the autograd keys.
+  std::vector<c10::DispatchKey> keys = autograd_keys();
+  keys.push_back(c10::DispatchKey::CPU);
+  if (accelerator() != nullptr) {
+    keys.push_back(gpu_key());
+  }
+  for (const c10::DispatchKey key : keys) {
     library->impl("batch_norm", torch::dispatch(key, TORCH_FN(batch_norm)));
     library->impl("instance_norm", torch::dispatch(key, TORCH_FN(instance_norm)));
   }

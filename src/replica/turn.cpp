@@ -62,7 +62,7 @@ Copy& Turn::copy_of(Model& model) {
     shared_module_lock_.lock();
   }
   ModelSums& sums = pass_->sums_of(model);
-  Use& use = uses_.emplace_back(model, slot_, pass_->options().eval_mode);
+  Use& use = uses_.emplace_back(model, pass_->seat(slot_), pass_->options().eval_mode);
   use.sums = &sums;
   return use.lease.copy();
 }

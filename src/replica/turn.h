@@ -31,6 +31,7 @@ class Turn {
 
   std::int64_t rank() const { return rank_; }
   Range rows() const;
+  c10::Device device() const { return job().device_of(rank_); }
   JobState& job() const;
   /// The model that was called.
   const Model& model() const;
@@ -68,7 +69,7 @@ class Turn {
 
  private:
   struct Use {
-    Use(Model& model, std::size_t slot, bool eval_mode) : lease(model, slot, eval_mode) {}
+    Use(Model& model, Seat seat, bool eval_mode) : lease(model, seat, eval_mode) {}
 
     Lease lease;
     ModelSums* sums = nullptr;

@@ -29,4 +29,17 @@ std::optional<std::int64_t> integer_variable(const char* name, std::int64_t low,
   return value;
 }
 
+ScopedVariable::ScopedVariable(const char* name, const char* value)
+    : name_(name), outer_(variable(name)) {
+  setenv(name, value, /*replace=*/1);
+}
+
+ScopedVariable::~ScopedVariable() {
+  if (outer_) {
+    setenv(name_, outer_->c_str(), /*replace=*/1);
+  } else {
+    unsetenv(name_);
+  }
+}
+
 }  // namespace detddp::detail

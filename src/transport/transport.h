@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace detddp::detail {
 
@@ -15,6 +16,12 @@ struct Send {
 struct Receive {
   std::int64_t peer;
   std::span<std::byte> bytes;
+};
+
+/// What one endpoint sends and receives in one round.
+struct Transfers {
+  std::vector<Send> sends;
+  std::vector<Receive> receives;
 };
 
 /// Moves bytes between the processes of a job. It never adds: the reductions of Gloo and NCCL pick

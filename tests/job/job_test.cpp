@@ -78,7 +78,13 @@ TEST(Job, BadOptionsAndMisuseAreRefused) {
   EXPECT_TRUE(refused([] { Job(layout(0, 1)); }, {"replicas", "between 1 and"}));
   EXPECT_TRUE(refused([] { Job(layout(2, 0)); }, {"threads"}));
   EXPECT_TRUE(refused([] { Job(layout(2, 1).bucket_bytes(0)); }, {"bucket_bytes"}));
-  EXPECT_TRUE(refused([] { Job(layout(2, 1).device(torch::kCUDA)); }, {"cuda", "CPU only"}));
+  EXPECT_TRUE(
+      refused([] { Job(layout(2, 1).device(torch::kXPU)); }, {"xpu", "was built for the CPU"}));
+  EXPECT_TRUE(refused([] { Job(layout(2, 1).tf32(true)); }, {"for GPUs"}));
+  if (available_gpus() == 0) {
+    EXPECT_TRUE(
+        refused([] { Job(layout(2, 1).device(torch::kCUDA)); }, {"cuda was asked for, but"}));
+  }
   EXPECT_TRUE(refused([] { Job(layout(2, 1).rendezvous(Rendezvous{})); }, {"no store"}));
   EXPECT_TRUE(
       refused([] { Job(layout(2000, 1).batchnorm(BatchNormPolicy::Sync)); }, {"more processes"}));

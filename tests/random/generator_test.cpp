@@ -1,7 +1,7 @@
 #include <random>
 #include <set>
 
-#include "random/philox.h"
+#include "device/philox.h"
 #include "support/checks.h"
 
 namespace detddp::test {

@@ -60,7 +60,7 @@ struct Result {
 Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t process,
                    const std::vector<Range>& slots) {
   detail::Communicator communicator(
-      std::make_unique<MemoryTransport>(mailboxes, process, scenario.topology.processes()));
+      std::make_unique<MemoryTransport>(mailboxes, process, scenario.topology.size()));
   detail::Exchange exchange(communicator, scenario.topology);
   std::vector<detail::Summand> summands;
   for (const Tensors& values : scenario.values) {
@@ -87,7 +87,7 @@ Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t 
   for (std::size_t slot = 0; slot < slots.size(); ++slot) {
     threads[slot] = std::async(std::launch::async, run_slot, slot);
   }
-  reduction.sum_across_processes();
+  reduction.sum_across_endpoints();
   std::ranges::for_each(threads, &std::future<void>::get);
 
   Result result{{}, communicator.bytes_sent()};
@@ -99,7 +99,7 @@ Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t 
 
 std::vector<Result> run_all(const Scenario& scenario) {
   Mailboxes mailboxes;
-  std::vector<std::future<Result>> processes(scenario.topology.processes());
+  std::vector<std::future<Result>> processes(scenario.topology.size());
   for (std::int64_t process = 0; process < std::ssize(processes); ++process) {
     processes[process] =
         std::async(std::launch::async, run_process, std::cref(scenario), std::ref(mailboxes),

@@ -18,8 +18,8 @@ AssertionResult same_bits(const at::Tensor& a, const at::Tensor& b) {
   if (a.dtype() != b.dtype() || a.sizes() != b.sizes()) {
     return AssertionFailure() << a.dtype() << a.sizes() << " against " << b.dtype() << b.sizes();
   }
-  const at::Tensor x = a.contiguous();
-  const at::Tensor y = b.contiguous();
+  const at::Tensor x = a.cpu().contiguous();
+  const at::Tensor y = b.cpu().contiguous();
   if (x.numel() > 0 && std::memcmp(x.data_ptr(), y.data_ptr(), x.nbytes()) != 0) {
     return AssertionFailure() << "the bytes differ";
   }
@@ -30,8 +30,9 @@ AssertionResult close_to(const at::Tensor& value, const at::Tensor& reference, d
   if (!value.defined() || value.sizes() != reference.sizes()) {
     return AssertionFailure() << "undefined, or of another shape";
   }
-  const at::Tensor exact = reference.detach().to_dense().to(at::kDouble);
-  const auto error = (value.detach().to_dense().to(at::kDouble) - exact).abs().max().item<double>();
+  const at::Tensor exact = reference.detach().cpu().to_dense().to(at::kDouble);
+  const auto error =
+      (value.detach().cpu().to_dense().to(at::kDouble) - exact).abs().max().item<double>();
   const auto scale = exact.abs().max().item<double>();
   return error <= tolerance * scale ? AssertionSuccess()
                                     : AssertionFailure() << "off by " << error << " in " << scale;

@@ -21,8 +21,11 @@ struct Sampling;
 
 using AnyShard = std::shared_ptr<void>;
 
+/// Starts a tensor's copy to its replica's GPU. Empty on the CPU.
+using Upload = std::function<at::Tensor(const at::Tensor&)>;
+
 /// Loads one shard from one worker's copy of the data set.
-using LoadShard = std::function<AnyShard(std::vector<std::size_t> indices)>;
+using LoadShard = std::function<AnyShard(std::vector<std::size_t> indices, const Upload& upload)>;
 
 /// The part of a loader that does not depend on the data set's type.
 class LoaderCore {

@@ -9,8 +9,8 @@
 #include <numbers>
 #include <type_traits>
 
-#include "random/philox.h"
-#include "random/portable_math.h"
+#include "device/philox.h"
+#include "device/portable_math.h"
 
 namespace detddp::detail {
 

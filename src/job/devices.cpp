@@ -1,0 +1,95 @@
+#include "job/devices.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <set>
+
+#include "audit/environment.h"
+#include "device/accelerator.h"
+#include "support/error.h"
+#include "support/variables.h"
+
+namespace detddp::detail {
+namespace {
+
+// Processes share GPUs if they have the same host name, and see and ask for the same ones.
+Range share_of_gpus(const std::vector<std::int64_t>& wanted, Communicator& communicator) {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  const std::string own = concat(host.data(), " ", variable("CUDA_VISIBLE_DEVICES").value_or(""),
+                                 " ", at::IntArrayRef(wanted));
+  const std::vector<std::string> all = communicator.all_gather({"Job"}, own);
+  const std::int64_t sharers = std::ranges::count(all, own);
+  const std::int64_t place = std::count(all.begin(), all.begin() + communicator.process(), own);
+  const std::int64_t count = std::ssize(wanted);
+  if (sharers <= count) {
+    return Range{0, count}.part(place, sharers);
+  }
+  if (!variable("NCCL_HOSTID") && !variable("NCCL_MULTI_RANK_GPU_ENABLE")) {
+    fail("Job: ", sharers, " processes on this host would share ", count, " GPUs, which NCCL ",
+         "refuses; launch at most one for each GPU, or give each its own NCCL_HOSTID");
+  }
+  return {place % count, (place % count) + 1};
+}
+
+}  // namespace
+
+void check_devices(const JobOptions& options) {
+  if (options.device() == c10::kCPU) {
+    if (!options.devices().empty() || options.tf32()) {
+      fail("Job: devices and tf32 are for GPUs; also set JobOptions::device to torch::kCUDA");
+    }
+    return;
+  }
+  if (!is_gpu(options.device())) {
+    fail("Job: the device ", options.device(), " was asked for, but this detddp was built for ",
+         accelerator() != nullptr ? "the CPU and CUDA only; use one of those"
+                                  : "the CPU only; use that, or build it against a CUDA LibTorch");
+  }
+  const std::int64_t count = accelerator()->count();
+  if (count == 0) {
+    fail("Job: the device ", options.device(), " was asked for, but no GPU is visible; check the ",
+         "driver with nvidia-smi, and CUDA_VISIBLE_DEVICES, or use the CPU");
+  }
+  std::set<std::int64_t> seen;
+  for (const std::int64_t index : options.devices()) {
+    if (index < 0 || index >= count || !seen.insert(index).second) {
+      fail("Job: devices has GPU ", index, seen.contains(index) ? " twice" : "",
+           "; name each at most once, from 0 to ", count - 1);
+    }
+  }
+}
+
+std::vector<c10::Device> choose_devices(const JobOptions& options, Communicator& communicator) {
+  if (options.device() == c10::kCPU) {
+    return {c10::kCPU};
+  }
+  std::vector<std::int64_t> wanted = options.devices();
+  if (wanted.empty()) {
+    wanted.resize(accelerator()->count());
+    std::iota(wanted.begin(), wanted.end(), 0);
+  }
+  const Range share = share_of_gpus(wanted, communicator);
+  const Range ranks =
+      Range{0, options.replicas()}.part(communicator.process(), communicator.processes());
+
+  constexpr const char* kRemedy =
+      "the bits depend on it, so choose GPUs of one model with JobOptions::devices";
+  std::vector<c10::Device> devices;
+  for (const std::int64_t index :
+       std::span(wanted).subspan(share.begin, std::min(share.size(), ranks.size()))) {
+    const c10::Device device =
+        devices.emplace_back(options.device(), static_cast<c10::DeviceIndex>(index));
+    if (gpu_model(device) != gpu_model(devices.front())) {
+      fail("Job: ", device, " is a ", gpu_model(device), ", but ", devices.front(), " is a ",
+           gpu_model(devices.front()), "; ", kRemedy);
+    }
+  }
+  communicator.compare({"Job"}, {{"GPU", gpu_model(devices.front())}}, kRemedy);
+  return devices;
+}
+
+}  // namespace detddp::detail

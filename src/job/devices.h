@@ -1,0 +1,18 @@
+#pragma once
+
+#include <detddp/job.h>
+
+#include <vector>
+
+#include "transport/communicator.h"
+
+namespace detddp::detail {
+
+/// Throws `Error` unless the kind of device, and each GPU that the options name, is there.
+void check_devices(const JobOptions& options);
+
+/// The CPU, or this process's share of its host's GPUs, at most one for each of its replicas. Every
+/// process calls it. Throws `Error` unless all the job's GPUs are of one model.
+std::vector<c10::Device> choose_devices(const JobOptions& options, Communicator& communicator);
+
+}  // namespace detddp::detail

@@ -1,0 +1,137 @@
+#include "device/gpu_test.h"
+#include "reduce/device_sum.h"
+#include "support/serial_tree.h"
+
+namespace detddp::test {
+namespace {
+
+using DeviceKernels = GpuTest;
+
+template <typename Check>
+void on_several_grids(const Check& check) {
+  if (on_real_gpus()) {
+    return check();
+  }
+  for (const std::uint64_t threads : {1, 7, 256, 5000, 3}) {
+    Simulator::instance().grid_threads = threads;
+    check();
+  }
+}
+
+std::vector<at::Tensor> draw_everything(c10::Device device, at::ScalarType type) {
+  const RandomScope scope(StreamKey{9});
+  const auto options = at::device(device).dtype(type);
+  std::vector<at::Tensor> results;
+  for (const std::int64_t rows : {1, 3, 1001}) {
+    const at::Tensor values = torch::randn({rows, 3}, options).requires_grad_();
+    const at::Tensor dropped = torch::dropout(values, 0.3, true);
+    dropped.backward(torch::rand({3, rows}, options).t());
+    results.insert(results.end(),
+                   {values, dropped, values.grad(), torch::dropout(values.t(), 0.6, true),
+                    torch::empty({rows, 5}, options).t().uniform_(-2, 3),
+                    torch::empty({rows}, options).exponential_(2),
+                    torch::empty({rows}, options).bernoulli_(0.4),
+                    torch::rand({rows}, options).bernoulli(), torch::randint(200, {rows}, options),
+                    torch::randint(INT64_MAX, {rows}, options.dtype(at::kLong)),
+                    torch::randperm(rows, options.dtype(at::kLong)),
+                    torch::poisson(torch::full({rows}, 4, options)),
+                    torch::rand({rows}, options.dtype(at::kFloat)).multinomial(5, true)});
+  }
+  for (at::Tensor& result : results) {
+    EXPECT_EQ(result.device(), device);
+    result = result.detach().cpu();
+  }
+  return results;
+}
+
+TEST_F(DeviceKernels, RandomValuesAreTheCpus) {
+  for (const at::ScalarType type : {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16}) {
+    const std::vector<at::Tensor> expected = draw_everything(at::kCPU, type);
+    on_several_grids([&] {
+      const std::vector<at::Tensor> results =
+          draw_everything(gpu(static_cast<c10::DeviceIndex>(gpu_layouts().back().back())), type);
+      for (std::size_t index = 0; index < results.size(); ++index) {
+        EXPECT_TRUE(same_bits(results[index], expected[index])) << type << " " << index;
+      }
+    });
+  }
+}
+
+TEST_F(DeviceKernels, SumsAreTheSerialTrees) {
+  const RandomScope scope(StreamKey{});
+  for (std::int64_t replicas = 1; replicas < 70; replicas += 1 + (replicas / 8)) {
+    const auto [type, number] = std::array{std::pair(at::kFloat, detail::Number::Float32),
+                                           std::pair(at::kDouble, detail::Number::Float64),
+                                           std::pair(at::kLong, detail::Number::Int64)}
+                                    .at(replicas % 3);
+    // From denormal to large.
+    const at::Tensor all =
+        (torch::randn({replicas, 333}) *
+         (torch::rand({replicas, 333}) * 9 + torch::linspace(-100, 20, 333)).exp())
+            .to(type);
+    std::vector<at::Tensor> values = all.unbind();
+    for (std::size_t rank = 1; rank < values.size(); ++rank) {
+      values[rank] = current_generator().integer(0, 4) == 0 ? at::Tensor() : values[rank];
+    }
+    on_several_grids([&, kind = number] {
+      const at::Tensor moved = all.to(gpu());
+      std::vector<detail::Operand> operands;
+      for (std::int64_t rank = 0; rank < replicas; ++rank) {
+        if (values[rank].defined()) {
+          operands.push_back({rank, static_cast<std::byte*>(moved[rank].data_ptr())});
+        }
+      }
+      detail::sum_on(gpu(), kind, operands, 333, static_cast<std::byte*>(moved.data_ptr()));
+      EXPECT_TRUE(same_bits(moved[0].cpu(), serial_tree(values))) << replicas;
+    });
+  }
+}
+
+TEST_F(DeviceKernels, FusedAttentionDrawsFromTheStreamAndLeavesTheGlobalGeneratorAlone) {
+  const at::Tensor values = torch::linspace(-1, 1, 4096).view({2, 2, 16, 64}).to(gpu(), at::kHalf);
+  const auto attend = [&](std::uint64_t rank) {
+    const RandomScope scope(StreamKey{.rank = rank});
+    return (on_real_gpus() ? torch::scaled_dot_product_attention(values, values, values, {}, 0.5)
+                           : std::get<0>(at::_fused_dropout(values, 0.5)))
+        .cpu();
+  };
+  const at::Generator global = at::globalContext().defaultGenerator(gpu());
+  const at::Tensor state = global.get_state();
+  EXPECT_TRUE(same_bits(attend(0), attend(0)));
+  EXPECT_FALSE(same_bits(attend(0), attend(1)));
+  EXPECT_TRUE(same_bits(global.get_state(), state));
+}
+
+template <typename Layer, typename Options>
+void expect_the_cpus_masks(const Options& options) {
+  const auto outputs = [&](c10::Device device) {
+    const RandomScope scope(StreamKey{});
+    Layer layer(Options(options).num_layers(3).dropout(0.5).bidirectional(true).batch_first(true));
+    layer->to(device);
+    const at::Tensor input = torch::randn({2, 5, 4}, device);
+    const auto packed = nn::utils::rnn::pack_padded_sequence(input, torch::tensor({5, 2}), true);
+    const auto [output, state] = layer->forward(input);
+    at::Tensor last;
+    if constexpr (std::is_same_v<Layer, nn::LSTM>) {
+      last = std::get<1>(state);
+    } else {
+      last = state;
+    }
+    return torch::cat({output.flatten(), last.flatten(),
+                       std::get<0>(layer->forward_with_packed_input(packed)).data().flatten()})
+        .cpu();
+  };
+  EXPECT_TRUE(close_to(outputs(gpu()), outputs(at::kCPU), 5e-3));
+}
+
+// The simulator lacks the fused cells of the gated kinds.
+TEST_F(DeviceKernels, RecurrentLayersDropWhatTheyDropOnTheCpu) {
+  expect_the_cpus_masks<nn::RNN>(nn::RNNOptions(4, 6));
+  if (on_real_gpus()) {
+    expect_the_cpus_masks<nn::GRU>(nn::GRUOptions(4, 6));
+    expect_the_cpus_masks<nn::LSTM>(nn::LSTMOptions(4, 6));
+  }
+}
+
+}  // namespace
+}  // namespace detddp::test

@@ -1,0 +1,137 @@
+#include <future>
+
+#include "device/gpu_test.h"
+#include "device/streams.h"
+#include "reduce/memory_transport.h"
+#include "reduce/reduction.h"
+#include "support/serial_tree.h"
+
+namespace detddp::test {
+namespace {
+
+using SimulatedNccl = GpuTest;
+using Tensors = std::vector<at::Tensor>;
+using namespace std::chrono_literals;
+
+FileNccl& stand_in() { return Simulator::instance().nccl(); }
+
+// A thread that stands for one process, with the GPUs in `own`.
+Tensors sum_in_process(const std::vector<Tensors>& values, Mailboxes& mailboxes,
+                       std::int64_t process, std::int64_t processes, Range own) {
+  std::vector<c10::Device> devices;
+  for (std::int64_t index = own.begin; index < own.end; ++index) {
+    devices.push_back(gpu(static_cast<c10::DeviceIndex>(index)));
+  }
+  detail::Communicator communicator(
+      std::make_unique<MemoryTransport>(mailboxes, process, processes));
+  detail::Exchange exchange(communicator,
+                            detail::Topology::even(std::ssize(values.front()), processes), devices);
+  std::vector<detail::Summand> summands;
+  std::ranges::transform(values, std::back_inserter(summands),
+                         [](const Tensors& each) { return detail::Summand::like(each.back()); });
+  const detail::BucketPlan plan(summands, 2048);
+  std::vector<Range> slots;
+  std::ranges::transform(exchange.endpoints(), std::back_inserter(slots), &detail::Endpoint::ranks);
+
+  detail::Reduction reduction(plan, exchange, slots);
+  for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+    for (std::size_t summand = 0; summand < values.size(); ++summand) {
+      for (std::int64_t rank = slots[slot].begin; rank < slots[slot].end; ++rank) {
+        if (const at::Tensor& value = values[summand][rank]; value.defined()) {
+          reduction.add(slot, summand, rank,
+                        value.to(devices[slot], value.scalar_type(), /*non_blocking=*/true));
+        }
+      }
+    }
+    reduction.close(slot);
+  }
+  reduction.sum_across_endpoints();
+  Tensors sums(values.size());
+  for (std::size_t summand = 0; summand < sums.size(); ++summand) {
+    sums[summand] = reduction.take(summand).cpu();
+  }
+  return sums;
+}
+
+TEST_F(SimulatedNccl, GivesTheTreesBitsOnOneToEightGpusInAnyNumberOfProcesses) {
+  const RandomScope scope(StreamKey{});
+  for (std::int64_t gpus = 1; gpus <= Simulator::kDevices; ++gpus) {
+    for (std::int64_t processes = 1; processes <= gpus; ++processes) {
+      const std::int64_t replicas = current_generator().integer(gpus, 3 * gpus) + processes - 1;
+      std::vector<Tensors> values;
+      for (const auto& [size, type] :
+           {std::pair(3, at::kFloat), {40, at::kBFloat16}, {700, at::kFloat}, {1, at::kDouble}}) {
+        Tensors& each = values.emplace_back(
+            (torch::randn({replicas, size}) * torch::randn({replicas, size}).exp())
+                .to(type)
+                .unbind());
+        std::fill_n(each.begin(), current_generator().integer(0, 2) * (replicas / 2), at::Tensor());
+      }
+      Mailboxes mailboxes;
+      std::vector<std::future<Tensors>> results(processes);
+      for (std::int64_t process = 0; process < processes; ++process) {
+        results[process] =
+            std::async(std::launch::async, sum_in_process, std::cref(values), std::ref(mailboxes),
+                       process, processes, Range{0, gpus}.part(process, processes));
+      }
+      for (auto& result : results) {
+        const Tensors sums = result.get();
+        for (std::size_t summand = 0; summand < sums.size(); ++summand) {
+          EXPECT_TRUE(same_bits(sums[summand], serial_tree(values[summand])))
+              << gpus << " GPUs in " << processes << " processes";
+        }
+      }
+    }
+  }
+}
+
+TEST_F(SimulatedNccl, AnErrorOrAHangAbortsTheCommunicatorsAndBecomesAnException) {
+  for (const bool hang : {false, true}) {
+    const Job job(on_gpus(3, {0, 1, 2}).timeout(300ms));
+    DetDDP ddp(job, plain_net);
+    const auto [data, target] = random_examples(9);
+    const auto step = [&, batch = scatter(job, data, target)] {
+      ddp.forward_backward(batch, kClassify);
+    };
+    stand_in().streams_hang = hang;
+    stand_in().groups_until_error = hang ? INT64_MAX : 1;
+    const char* cause = hang ? "did not answer in time" : "remote process exited";
+    EXPECT_TRUE(refused(step, {"NCCL", cause}));
+    EXPECT_EQ(stand_in().open_communicators, 0);
+    stand_in().streams_hang = false;
+    stand_in().groups_until_error = INT64_MAX;
+    EXPECT_TRUE(refused(step, {cause}));
+    EXPECT_FALSE(ddp.parameters().front().grad().defined());
+    stand_in().clear();
+  }
+}
+
+// The control for the tests above.
+TEST_F(SimulatedNccl, TheStandInAndTheSimulatorCatchMistakes) {
+  const std::array devices{gpu(0), gpu(1)};
+  const at::Tensor first = torch::zeros({8}, gpu(0));
+  const at::Tensor second = torch::zeros({8}, gpu(1));
+  const auto bytes = [](const at::Tensor& tensor, std::size_t size) {
+    return std::span(static_cast<std::byte*>(tensor.data_ptr()), size);
+  };
+  const auto exchange = [&](const std::vector<detail::Transfers>& transfers, bool waits = true) {
+    return [&devices, transfers, waits] {
+      detail::Communicator alone;
+      detail::NcclTransport transport(stand_in(), alone, devices, 0, 2, 100ms);
+      for (const c10::Stream& stream : waits ? transport.streams() : std::vector<c10::Stream>{}) {
+        detail::order_after(stream, detail::current_stream(stream.device()));
+      }
+      transport.exchange(transfers);
+    };
+  };
+  const detail::Transfers send{{{1, bytes(first, 8)}}, {}};
+  EXPECT_TRUE(refused(exchange({send, {}}, false), {"did not wait"}));
+  EXPECT_TRUE(refused(exchange({send, {{}, {{0, bytes(second, 4)}}}}), {"met a receive of 4"}));
+  EXPECT_TRUE(refused(exchange({send, {{}, {{0, bytes(first, 8)}}}}), {"not its device's"}));
+  EXPECT_TRUE(refused(exchange({{}, {{}, {{0, bytes(second, 8)}}}}), {"in time"}));
+  EXPECT_TRUE(refused([&] { first.add(second); }, {"device"}));
+  EXPECT_EQ(stand_in().clear(), 2);
+}
+
+}  // namespace
+}  // namespace detddp::test

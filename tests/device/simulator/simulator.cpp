@@ -1,0 +1,40 @@
+#include "device/simulator/simulator.h"
+
+#include "device/simulator/timeline.h"
+#include "device/streams.h"
+
+namespace detddp::test {
+
+Simulator& Simulator::instance() {
+  static Simulator* const simulator = [] {
+    register_simulated_backend();
+    auto* made = new Simulator();
+    detail::accelerator() = made;
+    return made;
+  }();
+  return *simulator;
+}
+
+void Simulator::launch(c10::Device device, const detail::Kernel& kernel) {
+  const auto run = [&](const auto& body) {
+    const auto access = [&](const auto* data, bool writes) {
+      Timeline::instance().access(detail::current_stream(device), data, body.count * sizeof(*data),
+                                  writes);
+    };
+    if constexpr (requires { body.operands; }) {
+      std::for_each_n(body.operands.begin(), body.operand_count,
+                      [&](const auto* data) { access(data, false); });
+    } else if constexpr (requires { body.keep; }) {
+      access(body.in, false);
+      access(body.keep, body.draws);
+    }
+    access(body.out, true);
+    const std::uint64_t threads = grid_threads;
+    for (std::uint64_t thread = threads; thread-- > 0;) {
+      body({thread, threads});
+    }
+  };
+  std::visit(run, kernel);
+}
+
+}  // namespace detddp::test

@@ -1,0 +1,167 @@
+#include <c10/core/StreamGuard.h>
+
+#include "device/gpu_test.h"
+#include "device/streams.h"
+#include "support/programs.h"
+
+namespace detddp::test {
+namespace {
+
+using DeviceTraining = GpuTest;
+using SimulatedTraining = GpuTest;
+
+constexpr std::array kAllPolicies = {BatchNormPolicy::Average, BatchNormPolicy::Broadcast,
+                                     BatchNormPolicy::Sync};
+
+TEST_F(DeviceTraining, GivesOneDigestOnAnyGpusAndWorkers) {
+  for (const BatchNormPolicy policy : kAllPolicies) {
+    const std::string expected = train_noisy_net(Job(on_gpus(7, {0}).batchnorm(policy)), 0, 1);
+    for (const Indices& devices : gpu_layouts()) {
+      EXPECT_EQ(
+          train_noisy_net(Job(on_gpus(7, devices).batchnorm(policy).bucket_bytes(2048)), 2, 1),
+          expected)
+          << devices.size();
+    }
+    EXPECT_NE(train_noisy_net(Job(on_gpus(7, {0}, 2).batchnorm(policy)), 0, 1), expected);
+  }
+}
+
+TEST_F(DeviceTraining, GivesThatDigestInSeveralProcesses) {
+  const std::int64_t gpus = std::min<std::int64_t>(available_gpus(), 5);
+  const std::string expected =
+      train_on_gpus(1, BatchNormPolicy::Average) + train_on_gpus(1, BatchNormPolicy::Sync) + "\n";
+  // NCCL lets two processes share a GPU only if they seem to be on different hosts.
+  const Arguments apart = {"sh", "-c",
+                           R"(export NCCL_HOSTID=$RANK NCCL_SOCKET_IFNAME=lo; exec "$@")", "sh"};
+  const Arguments train = {program("device_tests"), "train", std::to_string(gpus)};
+  const Outcome outcome = run(launched(2, gpus == 1 ? apart + train : train));
+  EXPECT_EQ(outcome.out, expected + expected) << outcome.err;
+}
+
+TEST_F(DeviceTraining, BothFormsGiveTheWholeBatchsGradientAlsoOnTheCallersOwnStream) {
+  for (const Indices& devices : gpu_layouts()) {
+    const Job job(on_gpus(5, devices));
+    const c10::StreamGuard own(detail::side_stream(job.device()));
+    DetDDP ddp(job, plain_net);
+    DetDDP cloned(job, plain_net());
+    nn::Sequential reference = plain_net();
+    for (int step = 0; step < 2; ++step) {
+      const auto [data, target] = random_examples(11);
+      ddp.parameters().front().data().mul_(2);
+      copy_state(*ddp.module(), *reference);
+      copy_state(*ddp.module(), *cloned.module());
+      for (const nn::Sequential& module : {reference, ddp.module(), cloned.module()}) {
+        module.ptr()->zero_grad();
+      }
+      const at::Tensor inputs = data.clone().requires_grad_();
+      nn::functional::cross_entropy(reference->forward(inputs), target).backward();
+      const at::Tensor expected = std::exchange(inputs.mutable_grad(), {});
+
+      ddp.forward_backward(scatter(job, data, target), kClassify);
+      nn::functional::cross_entropy(cloned.forward(inputs), target.to(job.device())).backward();
+      EXPECT_TRUE(same_gradients(*ddp.module(), *reference, 1e-5));
+      EXPECT_TRUE(same_gradients(*cloned.module(), *reference, 1e-5));
+      EXPECT_TRUE(close_to(inputs.grad(), expected, 1e-5));
+    }
+  }
+}
+
+TEST_F(DeviceTraining, GathersASecondModelAndAResumeOnOtherGpusKeepTheBits) {
+  const ScratchFolder folder;
+  const auto train = [&](const Indices& devices, std::uint64_t steps, const char* file) {
+    const Job job(on_gpus(5, devices));
+    DetDDP ddp(job, noisy_net, DetDDPOptions().gathers(true));
+    DetDDP teacher(job, noisy_net, DetDDPOptions().gathers(true));
+    teacher.eval();
+    torch::optim::AdamW optimizer(ddp.parameters());
+    Checkpoint checkpoint(job);
+    checkpoint.add(ddp).add(teacher, "teacher").add(optimizer).resume(folder.path() / file);
+    while (ddp.steps() < steps) {
+      const auto [data, target] = random_examples(12);
+      optimizer.zero_grad();
+      ddp.forward_backward(scatter(job, data, target), [&](auto& replica, const Example& shard) {
+        const at::Tensor keys = replica.gather(replica->forward(shard.data));
+        return replica.local(teacher)->forward(shard.data).mm(keys.t()).logsumexp(1).mean();
+      });
+      ddp.step(optimizer);
+    }
+    checkpoint.save(folder.path() / file);
+    return digest(*ddp.module(), optimizer) + digest(*teacher.module());
+  };
+  const std::string expected = train({0}, 4, "unbroken");
+  EXPECT_NE(train(gpu_layouts().back(), 2, "broken"), expected);
+  EXPECT_EQ(train(gpu_layouts()[gpu_layouts().size() / 2], 4, "broken"), expected);
+}
+
+TEST_F(DeviceTraining, CollectivesGiveTheCpusBits) {
+  const auto results = [](const JobOptions& options) {
+    const Job job(options);
+    const std::vector<at::Tensor> values = torch::randn({7, 3000}, job.device()).unbind();
+    return digest({sum(job, values), mean(job, values), all_gather(job, values)[5],
+                   broadcast(job, values[1], 3)});
+  };
+  for (const Indices& devices : gpu_layouts()) {
+    EXPECT_EQ(results(on_gpus(7, devices)), results(layout(7, 2)));
+  }
+}
+
+TEST_F(DeviceTraining, SetsTf32AndItsEndRestoresIt) {
+  const at::Context& context = at::globalContext();
+  {
+    const Job job(on_gpus(2, {0}));
+    EXPECT_FALSE(context.allowTF32CuDNN());
+    EXPECT_EQ(detail::variable("CUBLAS_WORKSPACE_CONFIG"), ":4096:8");
+  }
+  EXPECT_TRUE(context.allowTF32CuDNN());
+  const Job job(on_gpus(2, {0}).tf32(true));
+  EXPECT_TRUE(context.allowTF32CuBLAS());
+}
+
+// It runs the CPU's operators, so whatever differed would be a fault of the GPU path.
+TEST_F(SimulatedTraining, GivesTheCpusDigest) {
+  for (const BatchNormPolicy policy : kAllPolicies) {
+    const std::string expected = train_noisy_net(Job(layout(7, 2).batchnorm(policy)), 1, 1);
+    EXPECT_EQ(train_noisy_net(Job(on_gpus(7, {0, 1, 2}).batchnorm(policy)), 1, 1), expected);
+  }
+}
+
+TEST_F(SimulatedTraining, TheHostReadsOnlyTheLossInASteadyStep) {
+  const Job job(on_gpus(7, {0, 1, 2}));
+  DetDDP ddp(job, noisy_net);
+  torch::optim::Adam optimizer(ddp.parameters());
+  const auto [data, target] = random_examples(21);
+  const std::int64_t before = Simulator::instance().host_reads;
+  for (int step = 0; step < 3; ++step) {
+    ddp.forward_backward(scatter(job, data, target), kClassify);
+    ddp.step(optimizer);
+  }
+  EXPECT_EQ(Simulator::instance().host_reads - before, 3);
+}
+
+TEST_F(SimulatedTraining, WrongGpusAndModulesAreRefused) {
+  EXPECT_TRUE(refused([] { Job(on_gpus(2, {0, 12})); }, {"GPU 12", "from 0 to 8"}));
+  EXPECT_TRUE(refused([] { Job(on_gpus(2, {1, 1})); }, {"GPU 1 twice"}));
+  EXPECT_TRUE(
+      refused([] { Job(on_gpus(2, {0, Simulator::kOddDevice})); }, {"odd simulator", "one model"}));
+  EXPECT_TRUE(mentions(run(launched(2, {program("device_tests"), "train", "1"})).err,
+                       {"would share 1 GPUs", "NCCL_HOSTID"}));
+
+  const Job job(on_gpus(2, {0, 1, 2}));
+  EXPECT_EQ(job.devices(), (std::vector{gpu(0), gpu(1)}));
+  EXPECT_TRUE(refused([&] { DetDDP(job, std::make_shared<Custom>(plain_net(), nullptr)); },
+                      {"each GPU needs a copy"}));
+  DetDDP ddp(job, plain_net);
+  const auto [data, target] = random_examples(4);
+  const auto batch = scatter(job, data, target);
+  EXPECT_TRUE(refused(
+      [&] {
+        ddp.evaluate(batch,
+                     [](auto&, auto&) { at::globalContext().alertNotDeterministic("put_"); });
+      },
+      {"put_ has no deterministic kernel", ".cpu()"}));
+  ddp.module()->to(at::kCPU);
+  EXPECT_TRUE(refused([&] { ddp.forward_backward(batch, kClassify); }, {"was moved to cpu"}));
+}
+
+}  // namespace
+}  // namespace detddp::test
