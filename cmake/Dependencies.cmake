@@ -40,7 +40,7 @@ if(DETDDP_CUDA)
   find_path(DETDDP_NCCL_INCLUDE_DIR nccl.h HINTS ${beside_torch} PATH_SUFFIXES include)
   find_library(DETDDP_NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${beside_torch} PATH_SUFFIXES lib)
   if(NOT libtorch_has_cuda OR NOT DETDDP_NCCL_INCLUDE_DIR OR NOT DETDDP_NCCL_LIBRARY)
-    message(FATAL_ERROR "DETDDP_CUDA needs a CUDA build of LibTorch, and NCCL 2.18 or later. Add "
+    message(FATAL_ERROR "DETDDP_CUDA needs a CUDA build of LibTorch, and NCCL 2.27 or later. Add "
                         "their folders to CMAKE_PREFIX_PATH, or pass -DDETDDP_CUDA=OFF.")
   endif()
   enable_language(CUDA)

@@ -10,6 +10,7 @@ void matrix_product();
 void reduction();
 void traffic();
 void tracing();
+void caching();
 void loading();
 void fixed_cost();
 void memory();

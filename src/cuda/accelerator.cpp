@@ -1,12 +1,15 @@
 #include "device/accelerator.h"
 
 #include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/ops/empty_like.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <nccl.h>
 
 #include "cuda/launch.h"
 #include "support/error.h"
+
+static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0), "detddp needs NCCL 2.27 or later");
 
 namespace detddp::detail {
 namespace {
@@ -61,15 +64,25 @@ class NcclLibrary final : public Nccl {
   }
 };
 
+cudaDeviceProp properties_of(c10::Device device) {
+  cudaDeviceProp properties{};
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, device.index()));
+  return properties;
+}
+
 class Cuda final : public Accelerator {
  public:
   c10::DeviceType type() const override { return c10::kCUDA; }
   std::int64_t count() const override { return c10::cuda::device_count(); }
 
+  std::string identity(c10::Device device) const override {
+    const cudaUUID_t id = properties_of(device).uuid;
+    return {id.bytes, sizeof(id.bytes)};
+  }
+
   // Kernels size their grids, and so order their sums, by the number of multiprocessors.
   std::string model(c10::Device device) const override {
-    cudaDeviceProp properties{};
-    C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, device.index()));
+    const cudaDeviceProp properties = properties_of(device);
     const at::CUDAHooksInterface& hooks = at::detail::getCUDAHooks();
     return concat(properties.name, " with ", properties.multiProcessorCount,
                   " multiprocessors, CUDA ", hooks.versionCUDART(), ", cuDNN ",
@@ -81,7 +94,11 @@ class Cuda final : public Accelerator {
     C10_CUDA_CHECK(launch_on_stream(kernel, c10::cuda::getCurrentCUDAStream()));
   }
 
-  at::Tensor pinned(const at::Tensor& tensor) override { return tensor.pin_memory(); }
+  // Not pin_memory(), which refuses an expanded tensor, and shares one that is already pinned.
+  at::Tensor pinned(const at::Tensor& tensor) override {
+    return at::empty_like(tensor, tensor.options().pinned_memory(true)).copy_(tensor);
+  }
+
   Nccl& nccl() override { return nccl_; }
 
  private:

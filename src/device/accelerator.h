@@ -23,6 +23,8 @@ class Accelerator {
   virtual c10::DeviceType type() const = 0;
   /// The visible GPUs. 0 without a driver.
   virtual std::int64_t count() const = 0;
+  /// The same in every process that sees this GPU, under whichever index.
+  virtual std::string identity(c10::Device device) const = 0;
   /// Whatever about a GPU and its libraries the bits depend on.
   virtual std::string model(c10::Device device) const = 0;
   /// On the device's current stream.

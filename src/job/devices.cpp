@@ -1,9 +1,6 @@
 #include "job/devices.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <numeric>
 #include <set>
 
@@ -15,12 +12,12 @@
 namespace detddp::detail {
 namespace {
 
-// Processes share GPUs if they have the same host name, and see and ask for the same ones.
+// By identity, since a scheduler may show each process another GPU under the same index.
 Range share_of_gpus(const std::vector<std::int64_t>& wanted, Communicator& communicator) {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  const std::string own = concat(host.data(), " ", variable("CUDA_VISIBLE_DEVICES").value_or(""),
-                                 " ", at::IntArrayRef(wanted));
+  std::string own;
+  for (const std::int64_t index : wanted) {
+    own += accelerator()->identity({accelerator()->type(), static_cast<c10::DeviceIndex>(index)});
+  }
   const std::vector<std::string> all = communicator.all_gather({"Job"}, own);
   const std::int64_t sharers = std::ranges::count(all, own);
   const std::int64_t place = std::count(all.begin(), all.begin() + communicator.process(), own);
@@ -28,7 +25,7 @@ Range share_of_gpus(const std::vector<std::int64_t>& wanted, Communicator& commu
   if (sharers <= count) {
     return Range{0, count}.part(place, sharers);
   }
-  if (!variable("NCCL_HOSTID") && !variable("NCCL_MULTI_RANK_GPU_ENABLE")) {
+  if (!variable("NCCL_HOSTID")) {
     fail("Job: ", sharers, " processes on this host would share ", count, " GPUs, which NCCL ",
          "refuses; launch at most one for each GPU, or give each its own NCCL_HOSTID");
   }

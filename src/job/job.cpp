@@ -19,20 +19,6 @@ namespace {
 
 std::atomic<bool> a_job_lives = false;
 
-std::shared_ptr<detail::JobState> start(const JobOptions& options) {
-  if (a_job_lives.exchange(true)) {
-    detail::fail(
-        "Job: this process already has one, and LibTorch's settings are process-wide; let it end "
-        "first");
-  }
-  try {
-    return std::make_shared<detail::JobState>(options);
-  } catch (...) {
-    a_job_lives = false;
-    throw;
-  }
-}
-
 }  // namespace
 
 std::int64_t available_gpus() {
@@ -67,8 +53,20 @@ struct Job::Session {
   int outer_exceptions = std::uncaught_exceptions();
 };
 
-Job::Job(const JobOptions& options)
-    : state_(start(options)), session_(std::make_unique<Session>(*state_)) {
+Job::Job(const JobOptions& options) {
+  if (a_job_lives.exchange(true)) {
+    detail::fail(
+        "Job: this process already has one, and LibTorch's settings are process-wide; let it end "
+        "first");
+  }
+  try {
+    state_ = std::make_shared<detail::JobState>(options);
+    session_ = std::make_unique<Session>(*state_);
+  } catch (...) {
+    state_.reset();
+    a_job_lives = false;
+    throw;
+  }
   detail::watch_global_draws([state = state_](const std::string& op) {
     state->notify(
         "global generator",

@@ -2,6 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/StreamGuard.h>
 
 #include <algorithm>
@@ -81,6 +82,8 @@ void JobState::run_on_threads(std::int64_t count, ThreadPool::Task task) {
   pool_.run(count, [&](std::int64_t index) {
     if (index > 0 && modes) {
       const ThreadModes::Guard lent(*modes);
+      // A new thread is on GPU 0, and would open a context there.
+      const c10::DeviceGuard on_own_device(device());
       const c10::MultiStreamGuard on_callers_streams(streams);
       task(index);
     } else {

@@ -52,7 +52,11 @@ struct Recurrence {
     }
     const std::size_t each = weights.size() / layers;
     const std::int64_t directions = bidirectional ? 2 : 1;
-    auto results = stock(values, own_state(0, directions), weights.slice(0, each), 1, 0.0);
+    // Given the start of a flat buffer, cuDNN would take the next layer's weights for the biases
+    // that this layer lacks. A copy makes it gather this layer's weights itself.
+    std::vector<at::Tensor> first = weights.slice(0, each).vec();
+    first.front() = first.front().clone();
+    auto results = stock(values, own_state(0, directions), first, 1, 0.0);
     for (std::int64_t layer = 1; layer < layers; ++layer) {
       // With time first, as on the CPU, so that the masks are the CPU's.
       const std::int64_t time = batch_first ? 1 : 0;

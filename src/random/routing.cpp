@@ -167,6 +167,11 @@ at::Tensor fused_dropout(const at::Tensor& input, double p, bool train) {
   return at::compositeimplicitautograd::dropout(input, p, train);
 }
 
+// How cpu_fallback writes an argument back. LibTorch has it for other GPUs than NVIDIA's only.
+at::Tensor copy_back(const at::Tensor& from, const at::Tensor& to) {
+  return to.resize_(from.sizes()).copy_(from);
+}
+
 bool register_hooks() {
   // Never freed: other threads may still be dispatching when static objects are destroyed.
   static auto* const library =
@@ -183,8 +188,15 @@ bool register_hooks() {
   }
   for (const DispatchKey key : autograd_keys()) {
     library->impl("dropout", torch::dispatch(key, TORCH_FN(fused_dropout)));
-    if (key != DispatchKey::AutogradCPU) {
+  }
+  if (accelerator() != nullptr) {
+    // Inference mode skips the first of these keys.
+    for (const DispatchKey key : {autograd_keys().back(), gpu_key()}) {
       hook_recurrent_layers(*library, key);
+    }
+    if (!dispatcher.findSchemaOrThrow("aten::_copy_from_and_resize", "")
+             .hasKernelForDispatchKey(gpu_key())) {
+      library->impl("_copy_from_and_resize", torch::dispatch(gpu_key(), TORCH_FN(copy_back)));
     }
   }
   return true;

@@ -5,6 +5,7 @@
 
 #include <bit>
 
+#include "device/accelerator.h"
 #include "device/streams.h"
 #include "optim/fused_step.h"
 #include "replica/accumulation.h"
@@ -129,8 +130,13 @@ void ReplicaBase::record(const std::string& name, const at::Scalar& value) const
 }
 
 at::Tensor ReplicaBase::place(const at::Tensor& tensor) const {
-  if (!tensor.defined() || tensor.device() != device()) {
-    return tensor.defined() ? tensor.to(device()) : tensor;
+  if (!tensor.defined()) {
+    return tensor;
+  }
+  if (tensor.device() != device()) {
+    const bool uploads = tensor.is_cpu() && tensor.layout() == at::kStrided;
+    return (uploads ? detail::accelerator()->pinned(tensor) : tensor)
+        .to(device(), tensor.scalar_type(), /*non_blocking=*/true);
   }
   // A loader's tensor belongs to its copy stream, which could otherwise reuse the memory too early.
   if (tensor.layout() == at::kStrided) {

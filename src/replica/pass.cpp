@@ -101,7 +101,11 @@ void Pass::run(Body body) {
   const Call call = call_of(*own_sums_);
 
   // One more thread sends buckets while backward goes on, unless the replicas need the transport.
-  const bool overlap = !job.exchange().alone() && !meeting_;
+  // NCCL starts a process's GPUs one by one, and an allocation or a kernel's first load in between
+  // can deadlock with it. Most of those come in a model's first backward pass.
+  const bool settled = (options_.gradients && std::exchange(model_->has_run_backward, true)) ||
+                       job.devices().size() == 1;
+  const bool overlap = !job.exchange().alone() && !meeting_ && settled;
   if (!overlap) {
     job.communicator().agree(call);
   }

@@ -15,9 +15,9 @@ namespace detddp::detail {
 
 /// Moves bytes between the GPUs of a job, each of which is an NCCL rank.
 ///
-/// One thread drives all of the process's GPUs, with each round in one group, so that no GPU can
-/// wait for a launch that the host has yet to make. Any error or timeout aborts the communicators,
-/// which frees the streams, and throws `Error`, as does every later call.
+/// One thread drives all of the process's GPUs, with each round in one group, as NCCL asks. Any
+/// error or timeout aborts the communicators, which frees the streams, and throws `Error`, as does
+/// every later call.
 class NcclTransport {
  public:
   /// Every process calls it. `devices` become the ranks from `first_rank` on.

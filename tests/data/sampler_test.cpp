@@ -81,13 +81,13 @@ TEST(DetSampler, TheTailIsKeptDroppedOrPadded) {
 
 TEST(DetSampler, SeeksAnywhereInTenBillionSamples) {
   const Job job(layout(3, 1));
-  constexpr std::size_t kSize = 10'000'000'000;
-  DetSampler sampler(job, kSize, 10000);
+  constexpr std::size_t kHuge = 10'000'000'000;
+  DetSampler sampler(job, kHuge, 10000);
   sampler.seek(5, sampler.batches() - 1);
   const Indices last = sampler.next(10000).value_or(Indices());
   EXPECT_EQ(std::set(last.begin(), last.end()).size(), 10000);
-  EXPECT_LT(std::ranges::max(last), kSize);
-  EXPECT_NEAR(std::accumulate(last.begin(), last.end(), 0.0) / 10000 / kSize, 0.5, 0.012);
+  EXPECT_LT(std::ranges::max(last), kHuge);
+  EXPECT_NEAR(std::accumulate(last.begin(), last.end(), 0.0) / 10000 / kHuge, 0.5, 0.012);
   EXPECT_FALSE(sampler.next(10000));
 }
 

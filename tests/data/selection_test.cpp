@@ -47,7 +47,9 @@ TEST(Selection, WeightsSetTheFrequenciesAlsoWithinASubset) {
         DetSampler(job, 6, kDraws, SamplerOptions(options).samples(kDraws)).indices(0, 0);
     for (std::size_t index = 0; index < shares.size(); ++index) {
       const double mean = shares[index] * kDraws;
-      EXPECT_NEAR(std::ranges::count(indices, index), mean, 4 * std::sqrt(mean)) << index;
+      EXPECT_NEAR(static_cast<double>(std::ranges::count(indices, index)), mean,
+                  4 * std::sqrt(mean))
+          << index;
     }
   }
 }

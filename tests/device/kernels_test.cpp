@@ -26,16 +26,18 @@ std::vector<at::Tensor> draw_everything(c10::Device device, at::ScalarType type)
     const at::Tensor values = torch::randn({rows, 3}, options).requires_grad_();
     const at::Tensor dropped = torch::dropout(values, 0.3, true);
     dropped.backward(torch::rand({3, rows}, options).t());
-    results.insert(results.end(),
-                   {values, dropped, values.grad(), torch::dropout(values.t(), 0.6, true),
-                    torch::empty({rows, 5}, options).t().uniform_(-2, 3),
-                    torch::empty({rows}, options).exponential_(2),
-                    torch::empty({rows}, options).bernoulli_(0.4),
-                    torch::rand({rows}, options).bernoulli(), torch::randint(200, {rows}, options),
-                    torch::randint(INT64_MAX, {rows}, options.dtype(at::kLong)),
-                    torch::randperm(rows, options.dtype(at::kLong)),
-                    torch::poisson(torch::full({rows}, 4, options)),
-                    torch::rand({rows}, options.dtype(at::kFloat)).multinomial(5, true)});
+    results.insert(
+        results.end(),
+        {values, dropped, values.grad(), torch::dropout(values.t(), 0.6, true),
+         torch::empty({rows, 5}, options).t().uniform_(-2, 3),
+         torch::empty({rows}, options).exponential_(2),
+         torch::empty({rows}, options).bernoulli_(0.4), torch::rand({rows}, options).bernoulli(),
+         torch::randint(200, {rows}, options),
+         torch::randint(INT64_MAX, {rows}, options.dtype(at::kLong)),
+         torch::randperm(rows, options.dtype(at::kLong)),
+         torch::poisson(torch::full({rows}, 4, options)), torch::empty({rows}, options).cauchy_(),
+         torch::rrelu(torch::full({rows}, -1, options.dtype(at::kFloat)), 0.1, 0.3, true),
+         torch::rand({rows}, options.dtype(at::kFloat)).multinomial(5, true)});
   }
   for (at::Tensor& result : results) {
     EXPECT_EQ(result.device(), device);
@@ -111,6 +113,12 @@ void expect_the_cpus_masks(const Options& options) {
     const at::Tensor input = torch::randn({2, 5, 4}, device);
     const auto packed = nn::utils::rnn::pack_padded_sequence(input, torch::tensor({5, 2}), true);
     const auto [output, state] = layer->forward(input);
+    {
+      const c10::InferenceMode inference;
+      layer->eval();
+      EXPECT_EQ(std::get<0>(layer->forward(input)).sizes(), output.sizes());
+      layer->train();
+    }
     at::Tensor last;
     if constexpr (std::is_same_v<Layer, nn::LSTM>) {
       last = std::get<1>(state);
@@ -127,6 +135,7 @@ void expect_the_cpus_masks(const Options& options) {
 // The simulator lacks the fused cells of the gated kinds.
 TEST_F(DeviceKernels, RecurrentLayersDropWhatTheyDropOnTheCpu) {
   expect_the_cpus_masks<nn::RNN>(nn::RNNOptions(4, 6));
+  expect_the_cpus_masks<nn::RNN>(nn::RNNOptions(4, 6).bias(false));
   if (on_real_gpus()) {
     expect_the_cpus_masks<nn::GRU>(nn::GRUOptions(4, 6));
     expect_the_cpus_masks<nn::LSTM>(nn::LSTMOptions(4, 6));

@@ -34,7 +34,8 @@ TEST_F(DeviceTraining, GivesThatDigestInSeveralProcesses) {
   const Arguments apart = {"sh", "-c",
                            R"(export NCCL_HOSTID=$RANK NCCL_SOCKET_IFNAME=lo; exec "$@")", "sh"};
   const Arguments train = {program("device_tests"), "train", std::to_string(gpus)};
-  const Outcome outcome = run(launched(2, gpus == 1 ? apart + train : train));
+  const Outcome outcome =
+      run(launched(2, gpus == 1 ? apart + train : train), {{"NCCL_DEBUG_FILE", "/dev/stderr"}});
   EXPECT_EQ(outcome.out, expected + expected) << outcome.err;
 }
 

@@ -23,6 +23,7 @@ class Simulator final : public detail::Accelerator {
 
   c10::DeviceType type() const override { return kType; }
   std::int64_t count() const override { return kDevices + 1; }
+  std::string identity(c10::Device device) const override { return device.str(); }
   std::string model(c10::Device device) const override {
     return device.index() == kOddDevice ? "odd simulator" : "simulator";
   }
