@@ -13,7 +13,7 @@ import matplotlib.pyplot as plt
 ROOT = Path(__file__).resolve().parent.parent
 BIN = ROOT / "build" / "bin"
 WORKLOADS = ["mlp", "cnn", "gpt"]
-# The C library otherwise hands large blocks back to the system, and every step faults them in again.
+# Otherwise glibc hands large blocks back to the system, and every step faults them in again.
 KEEP_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),

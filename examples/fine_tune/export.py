@@ -29,4 +29,4 @@ if __name__ == "__main__":
     parser.add_argument("file")
     torch.manual_seed(0)
     # Scripting keeps the training and eval modes. Tracing would fix one of them for good.
-    torch.jit.script(Classifier()).save(parser.parse_args().file)
+    torch.jit.save(torch.jit.script(Classifier()), parser.parse_args().file)

@@ -111,17 +111,17 @@ class DataLoader {
   DataLoader(const Dataset& dataset, const DetSampler& sampler, const LoaderOptions& options)
       : sampler_(sampler),
         core_(std::make_shared<detail::LoaderCore>(sampler, options, dataset.size(), [&] {
-          return
-              [copy = std::make_shared<Dataset>(dataset)](
-                  std::vector<std::size_t> indices, [[maybe_unused]] const detail::Upload& upload) {
-                auto shard = std::make_shared<Shard>(copy->get_batch(std::move(indices)));
-                if constexpr (detail::kPlaceable<Shard>) {
-                  if (upload) {
-                    detail::place_tensors(*shard, upload);
-                  }
-                }
-                return shard;
-              };
+          return [copy = std::make_shared<Dataset>(dataset)](
+                     std::vector<std::size_t>&& indices,
+                     [[maybe_unused]] const detail::Upload& upload) {
+            auto shard = std::make_shared<Shard>(copy->get_batch(std::move(indices)));
+            if constexpr (detail::kPlaceable<Shard>) {
+              if (upload) {
+                detail::place_tensors(*shard, upload);
+              }
+            }
+            return shard;
+          };
         })) {}
 
   /// The batches of `epoch` from `first_batch` on: by default all, or the rest after a position

@@ -27,6 +27,7 @@ Value exchange_field(Archive& archive, const std::string& key, const Value& valu
     Value items;
     const std::size_t size = archive.exchange(key + "/size", value.size());
     for (std::size_t i = 0; i < size; ++i) {
+      // NOLINTNEXTLINE(performance-inefficient-vector-operation)
       items.push_back(
           archive.exchange(concat(key, "/", i), archive.loading() ? at::Tensor() : value[i]));
     }
@@ -104,9 +105,10 @@ void archive_optimizer(Archive& archive, const std::string& prefix,
   std::set<const void*> seen;
   for (std::size_t index = 0; index < optimizer.param_groups().size(); ++index) {
     torch::optim::OptimizerParamGroup& group = optimizer.param_groups()[index];
-    exchange_fields(
-        archive, concat(prefix, "/group ", index), kind.options(group.options()),
-        [&](auto* field, auto value) { archive.on_commit([field, value] { *field = value; }); });
+    exchange_fields(archive, concat(prefix, "/group ", index), kind.options(group.options()),
+                    [&](auto* field, const auto& value) {
+                      archive.on_commit([field, value] { *field = value; });
+                    });
     for (const at::Tensor& parameter : group.params()) {
       if (!seen.insert(parameter.unsafeGetTensorImpl()).second) {
         continue;

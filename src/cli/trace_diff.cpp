@@ -85,17 +85,19 @@ std::string layout_fact(RunFacts facts, const char* name) { return facts.by_kind
 // at its first call with gradients.
 void skip_to_common_start(Pair& calls, const std::array<TraceReader*, 2>& readers,
                           TraceDiff& diff) {
-  if (!calls[0] || !calls[1]) {
-    fail(diff.names.at(calls[0] ? 1 : 0),
+  const std::optional<CallRecord>& first = calls[0];
+  const std::optional<CallRecord>& second = calls[1];
+  if (!first || !second) {
+    fail(diff.names.at(first ? 1 : 0),
          " records no call of a model; trace a run that takes a step");
   }
   const auto resumed = [&](std::size_t side) {
     return !layout_fact(readers.at(side)->facts(), "checkpoint: loaded").empty();
   };
-  if (identity(*calls[0]) == identity(*calls[1]) || (!resumed(0) && !resumed(1))) {
+  if (identity(*first) == identity(*second) || (!resumed(0) && !resumed(1))) {
     return;
   }
-  const std::size_t late = resumed(0) && (!resumed(1) || calls[0]->step > calls[1]->step) ? 0 : 1;
+  const std::size_t late = resumed(0) && (!resumed(1) || first->step > second->step) ? 0 : 1;
   const auto skip_until = [&](std::size_t side, const auto& wanted) -> CallRecord& {
     std::optional<CallRecord>& call = calls.at(side);
     while (call && !wanted(*call)) {
@@ -170,9 +172,11 @@ TraceDiff diff_traces(TraceReader& first, TraceReader& second) {
   Pair calls{first.next(), second.next()};
   skip_to_common_start(calls, readers, diff);
 
-  for (; calls[0] && calls[1]; calls = {first.next(), second.next()}) {
-    const CallRecord& a = *calls[0];
-    const CallRecord& b = *calls[1];
+  const std::optional<CallRecord>& of_first = calls[0];
+  const std::optional<CallRecord>& of_second = calls[1];
+  for (; of_first && of_second; calls = {first.next(), second.next()}) {
+    const CallRecord& a = *of_first;
+    const CallRecord& b = *of_second;
     // A shorter run's last weights are those that the longer one starts this call with.
     if ((a.call == "end") != (b.call == "end") && diff.same_calls > 0) {
       if (a.model == b.model && a.step == b.step) {

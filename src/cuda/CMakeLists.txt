@@ -2,8 +2,10 @@
 set(exact_maths --fmad=false --ftz=false --prec-div=true --prec-sqrt=true)
 
 add_library(detddp_cuda OBJECT launch.cu)
-set_target_properties(detddp_cuda PROPERTIES CUDA_STANDARD 20 POSITION_INDEPENDENT_CODE ON CUDA_ARCHITECTURES OFF)
-target_compile_options(detddp_cuda PRIVATE ${exact_maths} --expt-relaxed-constexpr)
+set_target_properties(detddp_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_ARCHITECTURES OFF)
+# By flag, since CMake knows this dialect from 3.25.2 only.
+set_property(TARGET detddp_cuda PROPERTY CUDA_STANDARD)
+target_compile_options(detddp_cuda PRIVATE -std=c++20 ${exact_maths} --expt-relaxed-constexpr)
 target_include_directories(detddp_cuda PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(detddp_cuda PRIVATE c10)
 

@@ -57,7 +57,7 @@ void Population::take_weights(const at::Tensor& weights, std::int64_t data_size)
     fail("DetSampler: every weight is 0, so no sample can be drawn; give one a positive weight");
   }
 
-  const int bits = 62 - static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size_)));
+  const int bits = std::countl_zero(static_cast<std::uint64_t>(size_)) - 2;
   std::uint64_t total = 0;
   running_totals_.reserve(size_);
   for (std::int64_t member = 0; member < size_; ++member) {

@@ -31,19 +31,18 @@ std::string put_back(const std::vector<Attributes>& modules) {
   return changed;
 }
 
-const torch::jit::Module& loaded(const torch::jit::Module& script) {
+std::string name_of_script(const torch::jit::Module& script) {
   try {
-    script._ivalue();
+    return script.type()->repr_str();
   } catch (const c10::Error&) {
     detail::fail("DetDDP: the TorchScript module is empty; load it with torch::jit::load");
   }
-  return script;
 }
 
 }  // namespace
 
 ScriptAdapter::ScriptAdapter(const torch::jit::Module& script)
-    : Module(loaded(script).type()->repr_str()), script_(script) {
+    : Module(name_of_script(script)), script_(script) {
   // Before there are children, which have modes of their own.
   Module::train(script.is_training());
   for (const auto& parameter : script.named_parameters(/*recurse=*/false)) {

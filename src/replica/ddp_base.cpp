@@ -4,6 +4,7 @@
 #include <detddp/digest.h>
 
 #include <bit>
+#include <cmath>
 
 #include "device/accelerator.h"
 #include "device/streams.h"
@@ -53,7 +54,7 @@ Metrics metrics_of(detail::Pass& pass) {
 }
 
 void check_loss(const Loss& loss) {
-  if (!(loss.count >= 0 && loss.count <= kMaxCount)) {
+  if (std::isnan(loss.count) || loss.count < 0 || loss.count > kMaxCount) {
     fail("the loss's count is ", loss.count, "; return one from 0 to 2^36");
   }
   if (loss.count > 0 &&

@@ -26,7 +26,7 @@ void expect_state_counts() {
     const Example whole = random_examples(4);
     optimizer.step([&] {
       optimizer.zero_grad();
-      const at::Tensor loss = kClassify(model, whole) * scale;
+      at::Tensor loss = kClassify(model, whole) * scale;
       loss.backward();
       return loss;
     });

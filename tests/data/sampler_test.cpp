@@ -35,7 +35,7 @@ Indices drain(Loader& loader) {
 
 TEST(DetSampler, EveryEpochIsAPermutation) {
   const Job job(layout(3, 1));
-  std::mt19937_64 random(1);
+  Generator random({});
   for (const std::size_t size :
        {1UL, 2UL, 3UL, 4096UL, 4097UL, 8192UL, 8193UL, 5000 + (random() % 60000)}) {
     Indices order =

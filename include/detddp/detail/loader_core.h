@@ -25,7 +25,7 @@ using AnyShard = std::shared_ptr<void>;
 using Upload = std::function<at::Tensor(const at::Tensor&)>;
 
 /// Loads one shard from one worker's copy of the data set.
-using LoadShard = std::function<AnyShard(std::vector<std::size_t> indices, const Upload& upload)>;
+using LoadShard = std::function<AnyShard(std::vector<std::size_t>&& indices, const Upload& upload)>;
 
 /// The part of a loader that does not depend on the data set's type.
 class LoaderCore {
