@@ -10,6 +10,11 @@ elseif(Torch_VERSION VERSION_LESS 2.10)
                       "Put a newer one first in CMAKE_PREFIX_PATH.")
 endif()
 
+# A LibTorch without a separate MKL lists folders for it that do not exist, and they would reach RPATH.
+if(PROJECT_IS_TOP_LEVEL AND TARGET caffe2::mkl AND NOT MKL_ROOT)
+  set_property(TARGET caffe2::mkl PROPERTY INTERFACE_LINK_DIRECTORIES "")
+endif()
+
 find_package(Threads REQUIRED)
 find_package(TBB 2021.5 QUIET)
 find_package(hwy 1.2 QUIET)

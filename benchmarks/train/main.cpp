@@ -106,7 +106,7 @@ int main(int argc, char** argv) try {
       ->check(CLI::IsMember({"mlp", "cnn", "gpt"}))
       ->capture_default_str();
   app.add_option("--seconds", settings.seconds, "Roughly how long to measure")
-      ->check(CLI::Range(0.01, 3600.0))
+      ->check(CLI::Range(0.01, 3600.0) & !CLI::IsMember({"nan"}, CLI::ignore_case))
       ->capture_default_str();
   app.add_option("--replicas", settings.replicas,
                  "Shards in each batch; by default 2, or 1 with --plain")

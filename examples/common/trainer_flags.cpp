@@ -102,6 +102,9 @@ detddp::JobOptions TrainerFlags::job_options() const {
       options.devices().push_back(std::stoll(index));
     }
   }
+  if (tf32 && options.device() == c10::kCPU) {
+    throw std::runtime_error("--tf32 is for GPUs, and this run is on the CPU; leave it out");
+  }
   options.tf32(tf32);
   if (bucket_kb) {
     options.bucket_bytes(*bucket_kb << 10);

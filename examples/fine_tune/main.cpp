@@ -13,7 +13,7 @@
 int main(int argc, char** argv) try {
   if (argc != 3 && argc != 4) {
     std::cerr << "Usage: fine_tune MODEL.pt TUNED.pt [FOLDER OF IMAGES]\n";
-    return 2;
+    return argc == 2 && std::string_view(argv[1]) == "--help" ? 0 : 2;
   }
   const detddp::Job job(detddp::JobOptions(/*seed=*/42, /*replicas=*/8));
   const torch::jit::Module model = torch::jit::load(argv[1]);
@@ -41,9 +41,9 @@ int main(int argc, char** argv) try {
       loss += mean.item<double>() / static_cast<double>(loader.batches());
     }
     examples::say(job, std::format("epoch {}  loss {:.4f}", epoch + 1, loss));
-  }
-  if (job.process() == 0) {
-    model.save(argv[2]);
+    if (job.process() == 0) {
+      model.save(argv[2]);
+    }
   }
   examples::say(job, "digest " + detddp::digest(*ddp.module(), optimizer));
 } catch (const c10::Error& error) {

@@ -28,7 +28,7 @@ class ScriptAdapter : public torch::nn::Module {
     return run("forward", {c10::IValue(std::forward<Args>(args))...}).template to<Result>();
   }
 
-  /// Runs any method. Throws `Error` if it assigns to an attribute, which would differ between the
+  /// Runs any method. Throws `Error` if it changes an attribute, which would differ between the
   /// copies; a buffer may be changed in place.
   c10::IValue run(const std::string& method, std::vector<c10::IValue> inputs,
                   const torch::jit::Kwargs& named = {});
@@ -37,6 +37,7 @@ class ScriptAdapter : public torch::nn::Module {
   const torch::jit::Module& script() const { return script_; }
 
   void train(bool on = true) override;
+  bool is_training() const noexcept override;
   std::shared_ptr<torch::nn::Module> clone(
       const std::optional<c10::Device>& device = std::nullopt) const override;
 

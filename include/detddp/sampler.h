@@ -65,7 +65,10 @@ class DetSampler : public torch::data::samplers::Sampler<> {
   DetSampler& operator=(const DetSampler&) = default;
   ~DetSampler() override = default;
 
+  /// The data set's.
   std::int64_t size() const;
+  /// Samples in each epoch, before its tail is dropped or padded.
+  std::int64_t samples() const;
   std::int64_t global_batch() const;
   /// Batches in each epoch.
   std::int64_t batches() const;

@@ -22,11 +22,12 @@ Population::Population(std::int64_t data_size, const SamplerOptions& options) : 
 
 void Population::take_subset(const at::Tensor& subset, std::int64_t data_size) {
   if (!subset.defined() || subset.dim() != 1 || subset.numel() == 0 ||
+      subset.scalar_type() == at::kByte ||
       !c10::isIntegralType(subset.scalar_type(), /*includeBool=*/false)) {
     fail("DetSampler: the subset must be a vector of one or more integer indices; turn a mask ",
          "into one with nonzero().flatten()");
   }
-  const at::Tensor indices = row_major(subset.to(at::kLong));
+  const at::Tensor indices = row_major(subset.to_dense().to(at::kLong));
   for (const std::int64_t index : elements<const std::int64_t>(indices)) {
     check_range("DetSampler: an index in the subset", index, 0, data_size - 1);
     subset_.push_back(index);
@@ -41,7 +42,7 @@ void Population::take_weights(const at::Tensor& weights, std::int64_t data_size)
     fail("DetSampler: the weights must be a vector of ", data_size, " real numbers, one for each ",
          "sample of the data set; index the classes' weights with the labels");
   }
-  const at::Tensor all = row_major(weights.to(at::kDouble));
+  const at::Tensor all = row_major(weights.to_dense().to(at::kDouble));
   const auto weight_of = [&, values = elements<const double>(all)](std::int64_t member) {
     return values[index_of(member)];
   };

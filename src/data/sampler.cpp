@@ -61,6 +61,7 @@ DetSampler::DetSampler(const Job& job, std::size_t size, std::int64_t global_bat
 }
 
 std::int64_t DetSampler::size() const { return state_->sampling.size; }
+std::int64_t DetSampler::samples() const { return state_->sampling.length; }
 std::int64_t DetSampler::global_batch() const { return state_->sampling.global_batch; }
 std::int64_t DetSampler::batches() const { return state_->sampling.batches(); }
 std::int64_t DetSampler::epoch() const { return state_->start.epoch; }

@@ -1,11 +1,13 @@
 #include "optim/fused_step.h"
 
+#include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>
 #include <atomic>
 
 #include "optim/update_plan.h"
+#include "support/error.h"
 
 namespace detddp::detail {
 namespace {
@@ -62,6 +64,19 @@ void apply_chunk(const Chunk& chunk) {
   }
 }
 
+void refuse_repeats(const torch::optim::Optimizer& optimizer) {
+  ska::flat_hash_set<const void*> seen;
+  for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+    for (const at::Tensor& weight : group.params()) {
+      if (!seen.insert(weight.unsafeGetTensorImpl()).second) {
+        fail(
+            "DetDDP::step: the optimizer lists a tied weight twice, and its own step() would move ",
+            "it twice; build it from ddp.parameters()");
+      }
+    }
+  }
+}
+
 // Two parameters may be views of one memory, and must then be stepped in turn.
 bool weights_overlap(const std::vector<Update>& updates) {
   std::vector<std::pair<std::uintptr_t, std::uintptr_t>> spans;
@@ -82,6 +97,7 @@ void fused_step(JobState& job, torch::optim::Optimizer& optimizer) {
   const at::NoGradGuard no_grad;
   const auto updates = plan_updates(optimizer);
   if (!updates) {
+    refuse_repeats(optimizer);
     optimizer.step();
     return;
   }

@@ -11,10 +11,12 @@
 #include <cfenv>
 #include <limits>
 #include <map>
+#include <span>
 
 #include "portable/known_ops.h"
 #include "portable/own_ops.h"
 #include "portable/pins.h"
+#include "portable/product.h"
 #include "random/routing.h"
 #include "support/error.h"
 
@@ -30,6 +32,26 @@ bool suits_blas(const c10::IValue& argument) {
   const at::Tensor& tensor = argument.toTensor();
   return tensor.layout() == at::kStrided &&
          (tensor.numel() == 0 || !c10::isReducedFloatingType(tensor.scalar_type()));
+}
+
+bool is_dense_half(const c10::IValue& argument) {
+  return !suits_blas(argument) && computes_in_float(argument.toTensor());
+}
+
+// Half precision is computed in float32, and rounded once.
+void call_widened(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  at::ScalarType narrow = at::kFloat;
+  for (c10::IValue& argument : std::span(stack).last(op.schema().arguments().size())) {
+    if (is_dense_half(argument)) {
+      narrow = argument.toTensor().scalar_type();
+      argument = argument.toTensor().to(at::kFloat);
+    }
+  }
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  op.callBoxed(stack);
+  for (c10::IValue& result : std::span(stack).last(op.schema().returns().size())) {
+    result = result.toTensor().defined() ? result.toTensor().to(narrow) : result.toTensor();
+  }
 }
 
 class PortableHook : public c10::OperatorKernel {
@@ -61,10 +83,15 @@ class PortableHook : public c10::OperatorKernel {
       }
     }
     const bool blas = portability_ == Portability::ThroughBlas;
+    if (blas && !op.schema().is_mutable() && std::ranges::any_of(arguments, is_dense_half)) {
+      call_widened(op, stack);
+      return true;
+    }
     if (portability_ != Portability::Known && !*allowed_ &&
         !(blas && std::ranges::all_of(arguments, suits_blas))) {
       const std::string family = family_of(op.operator_name());
-      fail("level Portable: ", family, blas ? " on half-precision or sparse tensors" : "",
+      fail("level Portable: ", family,
+           blas ? " on sparse tensors, or in place on half precision," : "",
            " is not known to give the same bits on every processor; avoid it, or accept the risk "
            "with JobOptions::allowed_ops({\"",
            family, "\"})");

@@ -1,39 +1,15 @@
 #include <detddp/adapters.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
+#include "replica/script_state.h"
 #include "support/error.h"
 
 namespace detddp {
 namespace {
 
-// The attributes of one script module, as they were before a call.
-struct Attributes {
-  c10::intrusive_ptr<c10::ivalue::Object> object;
-  std::vector<c10::IValue> values;
-};
-
-bool is_unchanged(const c10::IValue& before, const c10::IValue& after) {
-  return before.isSameIdentity(after) || before.is(after) ||
-         (before.isString() && after.isString() && before == after);
-}
-
-// Returns the name of one that had changed, or nothing.
-std::string put_back(const std::vector<Attributes>& modules) {
-  std::string changed;
-  for (const auto& [object, values] : modules) {
-    for (std::size_t slot = 0; slot < values.size(); ++slot) {
-      if (!is_unchanged(values[slot], object->getSlot(slot))) {
-        changed = object->type()->getAttributeName(slot);
-        object->setSlot(slot, values[slot]);
-      }
-    }
-  }
-  return changed;
-}
-
 std::string name_of_script(const torch::jit::Module& script) {
   try {
-    return script.type()->repr_str();
+    return script.type()->name().value_or(c10::QualifiedName("TorchScript")).name();
   } catch (const c10::Error&) {
     detail::fail("DetDDP: the TorchScript module is empty; load it with torch::jit::load");
   }
@@ -43,8 +19,6 @@ std::string name_of_script(const torch::jit::Module& script) {
 
 ScriptAdapter::ScriptAdapter(const torch::jit::Module& script)
     : Module(name_of_script(script)), script_(script) {
-  // Before there are children, which have modes of their own.
-  Module::train(script.is_training());
   for (const auto& parameter : script.named_parameters(/*recurse=*/false)) {
     register_parameter(parameter.name, parameter.value, parameter.value.requires_grad());
   }
@@ -58,23 +32,19 @@ ScriptAdapter::ScriptAdapter(const torch::jit::Module& script)
 
 c10::IValue ScriptAdapter::run(const std::string& method, std::vector<c10::IValue> inputs,
                                const torch::jit::Kwargs& named) {
-  std::vector<Attributes> before;
-  for (const torch::jit::Module& module : script_.modules()) {
-    before.push_back({module._ivalue(), module._ivalue()->slots()});
-  }
+  const detail::ScriptState before(script_, /*tensor_writes=*/true);
   const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
-  c10::IValue result;
-  try {
-    result = script_.get_method(method)(std::move(inputs), named);
-  } catch (...) {
-    put_back(before);
-    throw;
-  }
-  if (const std::string changed = put_back(before); !changed.empty()) {
-    detail::fail("the TorchScript module assigned to its attribute \"", changed, "\", which each ",
+  c10::IValue result = script_.get_method(method)(std::move(inputs), named);
+  if (const std::string changed = before.changed(); !changed.empty()) {
+    detail::fail("the TorchScript module changed its attribute \"", changed, "\", which each ",
                  "thread's copy would keep for itself; make it a buffer, and change it in place");
   }
   return result;
+}
+
+// A frozen module has no mode.
+bool ScriptAdapter::is_training() const noexcept {
+  return script_.hasattr("training") ? script_.is_training() : Module::is_training();
 }
 
 void ScriptAdapter::train(bool on) {

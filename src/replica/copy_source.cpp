@@ -115,8 +115,10 @@ std::optional<ModuleParts> clone_of(const Master& master, std::string& obstacle)
   ModulePtr module;
   try {
     module = master.root()->clone();
-  } catch (const c10::Error&) {
-    obstacle = "cannot be cloned";
+  } catch (const c10::Error& error) {
+    // Most modules simply have no clone(), which LibTorch explains at length.
+    const bool has_none = error.msg().starts_with("clone() has not been implemented");
+    obstacle = has_none ? "cannot be cloned" : concat("cannot be cloned (", error.msg(), ")");
     return std::nullopt;
   }
   ModuleParts parts(module);

@@ -1,5 +1,6 @@
 #include "replica/master.h"
 
+#include <detddp/adapters.h>
 #include <torch/nn/modules/conv.h>
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
@@ -111,6 +112,10 @@ Master::Master(const ModulePtr& root, c10::Device device)
       }
     }
   }
+  if (const auto* adapter = root->as<ScriptAdapter>()) {
+    refuse_forks(adapter->script());
+    script_.emplace(adapter->script(), /*tensor_writes=*/false);
+  }
   for (const NamedModule& layer : parts_.modules) {
     inspect(layer);
     weight_members_.push_back(weight_member(*layer.module));
@@ -175,6 +180,11 @@ std::uint64_t Master::spot_check(std::uint64_t turn) const {
 }
 
 void Master::check_structure() const {
+  if (const std::string changed = script_ ? script_->changed() : ""; !changed.empty()) {
+    fail("DetDDP: the TorchScript attribute \"", changed,
+         "\" was set after wrapping, and the copies ",
+         "would not follow; pass it to forward, or make it a buffer and change that in place");
+  }
   for (const Distinct* list : {&parameters_, &buffers_}) {
     for (const auto& [name, tensor] : list->tensors) {
       if (tensor.device() != device_) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "replica/script_state.h"
 #include "support/fields.h"
 
 namespace detddp::detail {
@@ -89,6 +90,7 @@ class Master {
   Distinct buffers_;
   std::vector<RunningStatistics> statistics_;
   std::vector<bool> sparse_;
+  std::optional<ScriptState> script_;
   /// By module: its `weight_member`, and then that one's tensor, its children and its parameters.
   std::vector<const at::Tensor*> weight_members_;
   std::vector<std::vector<const void*>> members_;

@@ -24,6 +24,7 @@ TEST(Selection, ASubsetIsVisitedOnceInANewOrderEachEpoch) {
   const Job job(layout(3, 1));
   const at::Tensor subset = torch::randperm(10000).narrow(0, 0, 5000);
   const DetSampler sampler(job, 10000, 5000, SamplerOptions().subset(subset));
+  EXPECT_EQ(sampler.samples(), 5000);
   std::vector<std::size_t> visited = sampler.indices(0, 0);
   EXPECT_NE(sampler.indices(1, 0), visited);
   EXPECT_TRUE(std::ranges::equal(

@@ -13,7 +13,7 @@ struct TextFiles : testing::Test {
   }
 
   template <typename Unit>
-  static std::string bytes_of(std::basic_string<Unit> text, bool big_endian) {
+  static std::string bytes_of(std::basic_string_view<Unit> text, bool big_endian) {
     std::string bytes;
     for (const std::uint32_t unit : text) {
       for (std::size_t byte = 0; byte < sizeof(Unit); ++byte) {

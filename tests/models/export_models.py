@@ -33,7 +33,32 @@ class Counter(nn.Module):
         return self.layer(values) * self.calls
 
 
+class Hoarder(nn.Module):
+    history: list[int]
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(6, 3)
+        self.history = [0]
+        self.average = torch.ones(3)
+        self.best = float("nan")
+
+    def forward(self, values, change: str):
+        if change == "history":
+            self.history.append(1)
+        if change == "average":
+            self.average.mul_(0.5)
+        return self.layer(values).mean()
+
+
+class Forker(nn.Module):
+    def forward(self, values):
+        return torch.jit.wait(torch.jit.fork(torch.neg, values))
+
+
 torch.manual_seed(0)
+torch.jit.script(Hoarder()).save(f"{sys.argv[1]}/hoarder.pt")
+torch.jit.script(Forker()).save(f"{sys.argv[1]}/forker.pt")
 torch.jit.script(Tagger()).save(f"{sys.argv[1]}/tagger.pt")
 torch.jit.script(Counter()).save(f"{sys.argv[1]}/counter.pt")
 layers = nn.Sequential(nn.Linear(6, 9), nn.Dropout(0.2), nn.Linear(9, 3))

@@ -52,6 +52,11 @@ TEST_F(TorchScript, TheUsersModuleGetsGradientsBuffersAndModesEvenIfItHasRun) {
     });
     ddp.eval();
     EXPECT_FALSE(model.attr("dropout").toModule().is_training());
+    model.train();
+    model.attr("norm").toModule().eval();
+    ddp.forward_backward(make_batch(job, kBatch, tokens), [](auto& replica, auto& shard) {
+      return replica->run("forward", {shard, 2.0}).toTupleRef().elements()[0].toTensor().mean();
+    });
     const torch::jit::Module norm = model.attr("norm").toModule();
     EXPECT_EQ(norm.attr("num_batches_tracked").toTensor().item<std::int64_t>(), 4);
     return digest({norm.attr("weight").toTensor().grad(), norm.attr("running_var").toTensor()});
@@ -76,6 +81,24 @@ TEST_F(TorchScript, OneThatAssignsToAnAttributeOrIsEmptyIsRefused) {
       refused([&] { ddp.forward_backward(make_batch(job, kBatch, fixed_examples), kClassify); },
               {"\"calls\"", "in place"}));
   EXPECT_TRUE(refused([&] { DetDDP(job, torch::jit::Module()); }, {"torch::jit::load"}));
+}
+
+TEST_F(TorchScript, HiddenStateAndForksAreRefused) {
+  const Job job(layout(5, 2));
+  torch::jit::Module model = load("hoarder.pt");
+  DetDDP ddp(job, model);
+  const auto step = [&](const char* change) {
+    ddp.forward_backward(make_batch(job, kBatch, fixed_examples), [&](auto& replica, auto& shard) {
+      return replica->forward(shard.data, change);
+    });
+  };
+  step("nothing");
+  for (const char* change : {"history", "average"}) {
+    EXPECT_TRUE(refused([&] { step(change); }, {change, "make it a buffer"}));
+  }
+  model.setattr("best", 1.0);
+  EXPECT_TRUE(refused([&] { step("nothing"); }, {"\"best\" was set after wrapping"}));
+  EXPECT_TRUE(refused([&] { DetDDP(job, load("forker.pt")); }, {"torch.jit.fork"}));
 }
 
 TEST_F(TorchScript, TheFineTuningExampleSavesOneModelOnAnyLayout) {

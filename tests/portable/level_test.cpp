@@ -17,8 +17,11 @@ TEST_F(PortableLevel, RefusesAnUnknownOperatorByNameUnlessItIsAllowed) {
   const at::Tensor values = torch::randn({4, 4});
   EXPECT_TRUE(refused([&] { torch::fft::rfft(values); }, {"aten::_fft_r2c", "allowed_ops"}));
   EXPECT_TRUE(refused([&] { values.inverse(); }, {"aten::linalg_inv_ex"}));
-  EXPECT_TRUE(refused([&] { values.to(at::kBFloat16).mv(values[0].to(at::kBFloat16)); },
-                      {"aten::mv on half-precision"}));
+  const at::Tensor half = values.to(at::kBFloat16);
+  EXPECT_TRUE(same_bits(half.mv(half[0]),
+                        half.to(at::kFloat).mv(half[0].to(at::kFloat)).to(at::kBFloat16)));
+  EXPECT_TRUE(
+      refused([&] { half[1].clone().addmv_(half, half[0]); }, {"aten::addmv", "half precision"}));
   job.reset();
   EXPECT_EQ(values.inverse().size(0), 4);
 

@@ -64,6 +64,17 @@ Tensor recur(auto layer, const Tensor& x) {
   return std::get<0>(layer(x.flatten(2)));
 }
 
+// What a TorchScript transformer runs in eval mode.
+Tensor encode_quickly(const Tensor& x) {
+  const torch::NoGradGuard no_grad;
+  const auto matrix = [&](std::int64_t rows) { return like(x, {rows, 100}) / 10; };
+  const auto vector = [&](std::int64_t size) { return like(x, {size}); };
+  return at::_transformer_encoder_layer_fwd(x.flatten(2), 100, 4, matrix(300), vector(300),
+                                            matrix(100), vector(100), true, false, 1e-5,
+                                            vector(100), vector(100), vector(100), vector(100),
+                                            matrix(100), vector(100), matrix(100), vector(100));
+}
+
 // Each takes a tensor of shape [3, 6, 10, 10].
 std::vector<Layer> layers() {
   return {
@@ -94,6 +105,7 @@ std::vector<Layer> layers() {
       LAYER(x.flatten(1).mv(like(x, {600})) + x.flatten().dot(x.flatten())),
       LAYER(torch::scaled_dot_product_attention(x, x, x) +
             torch::scaled_dot_product_attention(x, x, x, {}, 0.2, true)),
+      LAYER(x.flatten(2) * encode_quickly(x)),
       LAYER(recur(torch::nn::LSTM(100, 20), x) + recur(torch::nn::GRU(100, 20), x)),
       LAYER(functional::cross_entropy(x, labels(x)) +
             functional::cross_entropy(x.flatten(2).sum(2), labels(x.flatten(2).sum(2)))),

@@ -158,7 +158,7 @@ TEST(SyncBatchNorm, NoMoreReplicasComputeAtOnceThanThereAreThreads) {
   DetDDP(job, noisy_net)
       .forward_backward(scatter(job, data, target), [&](auto& replica, auto& shard) {
         work();
-        const at::Tensor loss = kClassify(replica, shard);
+        at::Tensor loss = kClassify(replica, shard);
         work();
         return loss;
       });

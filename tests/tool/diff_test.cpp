@@ -100,7 +100,7 @@ TEST_F(Diff, ReadsCutShortAndResavedTraces) {
   for (const auto& [broken, cause] : std::vector<std::pair<std::string, std::string>>{
            {"", "no whole line"},
            {"{}\n", "does not start as a trace"},
-           {cut + "\n" + bytes, "not a JSON object"},
+           {std::string(cut).append("\n").append(bytes), "not a JSON object"},
            {"{\"detddp_trace\":2}\n", "newer detddp"}}) {
     const Outcome outcome = diff(clean, file_of(broken));
     EXPECT_EQ(outcome.status, 2);

@@ -41,8 +41,9 @@ class Timeline {
     }
     const std::scoped_lock lock(mutex_);
     const Write own{address(data), address(data) + size, id_of(stream), ++ticks_};
-    auto block = blocks_.upper_bound(own.begin);
-    if (block == blocks_.begin() || own.end > (--block)->second.end ||
+    const auto after = blocks_.upper_bound(own.begin);
+    const auto block = after != blocks_.begin() ? std::prev(after) : blocks_.end();
+    if (block == blocks_.end() || own.end > block->second.end ||
         block->second.device != stream.device()) {
       detail::fail("simulator: ", stream, " used memory that is not its device's");
     }
