@@ -29,7 +29,9 @@ if(DETDDP_CUDA)
   add_subdirectory(cuda)
   target_sources(detddp PRIVATE cuda/accelerator.cpp $<TARGET_OBJECTS:detddp_cuda>)
   target_include_directories(detddp SYSTEM PRIVATE ${DETDDP_NCCL_INCLUDE_DIR})
-  target_link_libraries(detddp PRIVATE CUDA::cudart $<BUILD_INTERFACE:${DETDDP_NCCL_LIBRARY}> $<INSTALL_INTERFACE:detddp::nccl>)
+  # NCCL is public, or a linker could give LibTorch an older one from the system.
+  target_link_libraries(detddp PRIVATE CUDA::cudart
+    PUBLIC $<BUILD_INTERFACE:${DETDDP_NCCL_LIBRARY}> $<INSTALL_INTERFACE:detddp::nccl>)
 else()
   target_sources(detddp PRIVATE cuda/not_built.cpp)
 endif()
