@@ -22,8 +22,10 @@ target_link_libraries(detddp PUBLIC torch PRIVATE
 file(GLOB kernels CONFIGURE_DEPENDS */*_kernel.cpp */*_kernels.cpp)
 set(vector_targets "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_ALL_SVE)")
 set_source_files_properties(${kernels} PROPERTIES COMPILE_DEFINITIONS ${vector_targets}
-  COMPILE_OPTIONS "$<$<NOT:$<OR:$<CONFIG:Debug>,$<BOOL:${DETDDP_SANITIZE}>>>:-O3>"
   SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+if(NOT DETDDP_SANITIZE)
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>")
+endif()
 
 if(DETDDP_CUDA)
   add_subdirectory(cuda)
