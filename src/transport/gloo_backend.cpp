@@ -2,7 +2,11 @@
 
 #include "transport/gloo_backend.h"
 
+#include <torch/version.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include <iostream>
+#include <sstream>
 
 #include "support/error.h"
 #include "support/variables.h"
@@ -12,6 +16,29 @@ namespace detddp::detail {
 namespace {
 
 using c10d::ProcessGroupGloo;
+
+// LibTorch 2.10's Gloo announces each connection on standard output, which is the program's.
+class WithoutAnnouncements {
+ public:
+  WithoutAnnouncements()
+      : outer_(std::string_view(TORCH_VERSION).starts_with("2.10.") ? std::cout.rdbuf(held_.rdbuf())
+                                                                    : nullptr) {}
+  ~WithoutAnnouncements() {
+    if (outer_ == nullptr) {
+      return;
+    }
+    std::cout.rdbuf(outer_);
+    for (std::string line; std::getline(held_, line);) {
+      std::cout << (line.starts_with("[Gloo]") ? "" : line + '\n');
+    }
+  }
+  WithoutAnnouncements(const WithoutAnnouncements&) = delete;
+  WithoutAnnouncements& operator=(const WithoutAnnouncements&) = delete;
+
+ private:
+  std::stringstream held_;
+  std::streambuf* outer_;
+};
 
 std::shared_ptr<gloo::transport::Device> open_interface(bool on_one_host) {
   const auto names = variable("GLOO_SOCKET_IFNAME");
@@ -37,6 +64,7 @@ c10::intrusive_ptr<c10d::Backend> make_gloo_backend(const Rendezvous& rendezvous
   options->threads = 1;
   const auto store = roll_call(rendezvous, timeout);
   try {
+    const WithoutAnnouncements quiet;
     return c10::make_intrusive<ProcessGroupGloo>(store, static_cast<int>(rendezvous.process),
                                                  static_cast<int>(rendezvous.processes), options);
   } catch (const std::exception&) {
