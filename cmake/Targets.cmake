@@ -7,6 +7,8 @@ function(detddp_configure target)
   target_compile_options(${target} PRIVATE
     -fPIC -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math
     -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
+  # Every LibTorch comes with fmt's headers, and GCC 12 has no <format>.
+  target_compile_definitions(${target} PRIVATE FMT_HEADER_ONLY)
   if(DETDDP_SANITIZE)
     target_compile_options(${target} PRIVATE
       -fsanitize=${DETDDP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)

@@ -2,10 +2,10 @@
 
 #include <c10/cuda/CUDAStream.h>
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 #include <nccl.h>
 #include <torch/torch.h>
 
-#include <format>
 #include <iostream>
 
 #include "timing.h"
@@ -48,7 +48,7 @@ void measure(int gpus) {
   const auto [ours, theirs] = bench::side_by_side(
       61, [&] { return milliseconds_of([&] { detddp::sum(job, values); }); },
       [&] { return milliseconds_of(all_reduce); });
-  std::cout << std::format(
+  std::cout << fmt::format(
       "25 MB on {} GPUs: detddp {:.2f} ms, ncclAllReduce {:.2f} ms, ratio {:.2f}\n", gpus, ours,
       theirs, ours / theirs);
   std::ranges::for_each(comms, ncclCommDestroy);

@@ -1,9 +1,9 @@
 // A step of a tiny model with one replica, beside plain LibTorch, where little else takes time.
 
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 #include <torch/torch.h>
 
-#include <format>
 #include <iostream>
 
 #include "parts/parts.h"
@@ -45,7 +45,7 @@ void compare_tiny_steps(const char* name, bool fused) {
   const auto [plain, ours] = bench::side_by_side(
       51, [&] { return bench::mean_seconds(200, plain_step); },
       [&] { return bench::mean_seconds(200, step); });
-  std::cout << std::format(
+  std::cout << fmt::format(
       "{:4} by {:16} plain LibTorch {:.1f} us, detddp {:.1f} us, ratio {:.2f}\n", name,
       fused ? "ddp.step:" : "optimizer.step:", 1e6 * plain, 1e6 * ours, ours / plain);
 }

@@ -1,10 +1,10 @@
 // How time and memory grow with steps, replicas, parameters, tensors and samples.
 
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 #include <torch/torch.h>
 #include <unistd.h>
 
-#include <format>
 #include <fstream>
 #include <iostream>
 
@@ -94,7 +94,7 @@ void memory() {
     std::cout << "Resident MB after each 1,000 steps:";
     for (int thousand = 0; thousand < 5; ++thousand) {
       training.take_steps(1000);
-      std::cout << std::format(" {:.1f}", resident_megabytes());
+      std::cout << fmt::format(" {:.1f}", resident_megabytes());
     }
   }
   std::cout << "\nGradient copies at a step's peak, by replicas on one thread:";
@@ -106,7 +106,7 @@ void memory() {
     // Not the batch, which grows with the replicas.
     const double bytes = tensors.peak_of([&] { training.take_steps(1); }) -
                          (8.0 * 4 * 500 * static_cast<double>(replicas));
-    std::cout << std::format("  {}: {:.1f}", replicas, bytes / (4.0 * 8 * 501 * 500));
+    std::cout << fmt::format("  {}: {:.1f}", replicas, bytes / (4.0 * 8 * 501 * 500));
   }
   std::cout << '\n';
 }
@@ -120,11 +120,11 @@ void scaling() {
   for (const auto& entry : larger) {
     const auto [small, large] = side_by_side(
         9, [] { return step_seconds({}); }, [&] { return step_seconds(entry.second); });
-    std::cout << std::format("Ten times the {:11} a step takes {:.1f}x the time\n", entry.first,
+    std::cout << fmt::format("Ten times the {:11} a step takes {:.1f}x the time\n", entry.first,
                              large / small);
   }
   for (const auto& [name, size] : larger) {
-    std::cout << std::format("Ten times the {:11} tensors take {:.1f}x the memory\n", name,
+    std::cout << fmt::format("Ten times the {:11} tensors take {:.1f}x the memory\n", name,
                              peak_bytes(size) / peak_bytes({}));
   }
 }

@@ -1,9 +1,9 @@
 // detddp's loader beside the stock one, on the example's augmentation, with nothing else running.
 
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 #include <torch/torch.h>
 
-#include <format>
 #include <iostream>
 
 #include "parts/parts.h"
@@ -40,7 +40,7 @@ void bench::loading() {
                                                  detddp::LoaderOptions().workers(workers));
           return seconds_to_drain(loader.epoch(0));
         });
-    std::cout << std::format(
+    std::cout << fmt::format(
         "{} replicas, {} workers: stock loader {:.0f} samples/s, detddp {:.0f}, {:.2f}x\n",
         replicas, workers, kSamples / stock, kSamples / ours, stock / ours);
   }

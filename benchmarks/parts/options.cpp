@@ -2,9 +2,9 @@
 // runs.
 
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 #include <torch/torch.h>
 
-#include <format>
 #include <iostream>
 
 #include "cli/scratch_folder.h"
@@ -53,14 +53,14 @@ void bench::tracing() {
   const detddp::JobOptions options(1, 8);
   const auto [plain, traced] =
       compare_options(options, detddp::JobOptions(options).trace(folder.path()));
-  std::cout << std::format("A step of the CNN: {:.2f} ms, traced {:.2f} ms, ratio {:.3f}\n",
+  std::cout << fmt::format("A step of the CNN: {:.2f} ms, traced {:.2f} ms, ratio {:.3f}\n",
                            1e3 * plain, 1e3 * traced, traced / plain);
 }
 
 void bench::caching() {
   const detddp::JobOptions options(1, 2);
   const auto [without, with] = compare_options(detddp::JobOptions(options).cache_bytes(0), options);
-  std::cout << std::format(
+  std::cout << fmt::format(
       "A step of the CNN: {:.2f} ms without the cache, {:.2f} ms with it, {:.2f}x\n", 1e3 * without,
       1e3 * with, without / with);
 }

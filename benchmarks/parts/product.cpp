@@ -1,8 +1,8 @@
 // The fixed-order product beside LibTorch's own, on one thread.
 
+#include <fmt/format.h>
 #include <torch/torch.h>
 
-#include <format>
 #include <iostream>
 
 #include "parts/parts.h"
@@ -18,7 +18,7 @@ void bench::matrix_product() {
                                              {1, 1024, 1024},
                                              {1024, 1024, 1},
                                              {128, 1024, 10}}) {
-    std::cout << std::format("{:4} x {:4} x {:4}, GFLOP/s of LibTorch/detddp:", rows, depth,
+    std::cout << fmt::format("{:4} x {:4} x {:4}, GFLOP/s of LibTorch/detddp:", rows, depth,
                              columns);
     for (const std::string_view form : {"AB", "ABt", "AtB"}) {
       const torch::Tensor left =
@@ -30,7 +30,7 @@ void bench::matrix_product() {
           21, [&] { return mean_seconds(4, [&] { left.mm(right); }); },
           [&] { return mean_seconds(4, [&] { product.compute(); }); });
       const double work = 2e-9 * rows * depth * columns;
-      std::cout << std::format("  {} {:3.0f}/{:3.0f}", form, work / stock, work / ours);
+      std::cout << fmt::format("  {} {:3.0f}/{:3.0f}", form, work / stock, work / ours);
     }
     std::cout << '\n';
   }

@@ -1,9 +1,9 @@
 // detddp's random kernels beside LibTorch's, through the same calls, on one thread.
 
 #include <detddp/random_scope.h>
+#include <fmt/format.h>
 #include <torch/torch.h>
 
-#include <format>
 #include <functional>
 #include <iostream>
 
@@ -30,7 +30,7 @@ void bench::random_kernels() {
         const detddp::RandomScope scope(generator);
         return time();
       });
-      std::cout << std::format(
+      std::cout << fmt::format(
           "{:12}{:7} floats: LibTorch {:6.2f} ns each, detddp {:6.2f}, {:.1f}x\n", call.first,
           count, stock, ours, stock / ours);
     }

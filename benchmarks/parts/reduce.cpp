@@ -2,8 +2,8 @@
 
 #include <ATen/ATen.h>
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 
-#include <format>
 #include <iostream>
 
 #include "job/job_state.h"
@@ -45,7 +45,7 @@ void bench::reduction() {
   const std::uint64_t before = communicator.bytes_sent();
   detddp::sum(job, values);
   if (job.process() == 0) {
-    std::cout << std::format(
+    std::cout << fmt::format(
         "25 MB on {} processes: detddp {:.1f} ms, Gloo {:.1f} ms, ratio {:.2f}; each sent {} "
         "bytes, a ring {}\n",
         job.processes(), ours, theirs, ours / theirs, communicator.bytes_sent() - before,

@@ -1,7 +1,8 @@
 // The bytes that the exchange's own schedule sends for 25 MB of float32, as multiples of a ring's.
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <format>
 #include <iostream>
 
 #include "parts/parts.h"
@@ -29,12 +30,12 @@ void bench::traffic() {
   constexpr std::array kReplicasEach = {1, 2, 3, 6, 7, 8};
   std::cout << "Bytes that the busiest process sends, over a ring all-reduce's\nreplicas each:";
   for (const int each : kReplicasEach) {
-    std::cout << std::format("{:6}", each);
+    std::cout << fmt::format("{:6}", each);
   }
   for (const std::int64_t processes : {2, 3, 4, 8, 64, 1000, 1024}) {
-    std::cout << std::format("\n{:4} processes", processes);
+    std::cout << fmt::format("\n{:4} processes", processes);
     for (const int each : kReplicasEach) {
-      std::cout << std::format("{:6.2f}", busiest_over_ring(each * processes, processes));
+      std::cout << fmt::format("{:6.2f}", busiest_over_ring(each * processes, processes));
     }
   }
   std::cout << '\n';

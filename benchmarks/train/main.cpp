@@ -1,9 +1,9 @@
 // Training throughput on data in memory, under detddp or in plain LibTorch.
 
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <format>
 #include <iostream>
 
 #include "timing.h"
@@ -64,7 +64,7 @@ void measure_plain(const Settings& settings) {
     optimizer->step();
   };
   const double rate = steps_per_second(settings.seconds, step, std::identity());
-  std::cout << std::format("{:.1f} samples/s\n",
+  std::cout << fmt::format("{:.1f} samples/s\n",
                            rate * static_cast<double>(batches[0].data.size(0)));
 }
 
@@ -92,7 +92,7 @@ void measure_detddp(const Settings& settings) {
     return detddp::broadcast(job, torch::tensor(seconds)).item<double>();
   });
   if (job.process() == 0) {
-    std::cout << std::format("{:.1f} samples/s\n", rate * static_cast<double>(batches[0].size()));
+    std::cout << fmt::format("{:.1f} samples/s\n", rate * static_cast<double>(batches[0].size()));
   }
 }
 

@@ -1,8 +1,8 @@
 #include "common/progress.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
-#include <format>
 #include <indicators/progress_bar.hpp>
 #include <iostream>
 
@@ -11,7 +11,7 @@ namespace examples {
 namespace option = indicators::option;
 
 Progress::Progress(std::int64_t epoch, std::int64_t steps, bool visible)
-    : title_(std::format("epoch {}", epoch + 1)) {
+    : title_(fmt::format("epoch {}", epoch + 1)) {
   if (visible && isatty(STDERR_FILENO) != 0) {
     bar_ = std::make_unique<indicators::ProgressBar>(
         option::BarWidth{16}, option::PrefixText{title_ + " "}, option::Stream{std::cerr},
@@ -37,7 +37,7 @@ void Progress::add_step(std::int64_t samples, double mean_loss, double accuracy)
 
 std::string Progress::figures() const {
   const std::chrono::duration<double> elapsed = Clock::now() - start_;
-  return std::format("loss {:.4f}  accuracy {:.4f}  {:.0f} samples/s", loss_ / samples_,
+  return fmt::format("loss {:.4f}  accuracy {:.4f}  {:.0f} samples/s", loss_ / samples_,
                      correct_ / samples_, samples_ / elapsed.count());
 }
 

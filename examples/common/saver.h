@@ -1,8 +1,8 @@
 #pragma once
 
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 
-#include <format>
 #include <optional>
 #include <string>
 
@@ -41,7 +41,7 @@ class Saver {
     }
     if (signal != 0) {
       throw Stopped(
-          std::format("stopped by a signal, and saved step {}; the same command resumes", step),
+          fmt::format("stopped by a signal, and saved step {}; the same command resumes", step),
           signal);
     }
   }

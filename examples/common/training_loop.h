@@ -2,9 +2,9 @@
 
 #include <ATen/autocast_mode.h>
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 #include <torch/optim.h>
 
-#include <format>
 #include <functional>
 #include <string>
 
@@ -48,10 +48,10 @@ template <typename Model, typename Shard, typename LossOf>
 void run_epochs(const detddp::Job& job, const TrainerFlags& flags, detddp::DetDDP<Model>& ddp,
                 torch::optim::Optimizer& optimizer, detddp::DataLoader<Shard>& loader,
                 const LossOf& loss_of, const Course& course) {
-  say(job, std::format("recipe: model {}, seed {}, replicas {}, batch {}{}{}", flags.model,
+  say(job, fmt::format("recipe: model {}, seed {}, replicas {}, batch {}{}{}", flags.model,
                        job.seed(), job.replicas(), flags.batch, flags.portable ? ", portable" : "",
                        flags.autocast ? ", autocast" : ""));
-  say(job, std::format("layout: {}, processes {}, threads {}", c10::Join(" ", job.devices()),
+  say(job, fmt::format("layout: {}, processes {}, threads {}", c10::Join(" ", job.devices()),
                        job.processes(), job.threads()));
 
   detddp::Checkpoint checkpoint(job);
@@ -64,7 +64,7 @@ void run_epochs(const detddp::Job& job, const TrainerFlags& flags, detddp::DetDD
   const std::int64_t steps = flags.steps.value_or(flags.epochs * batches);
   auto step = static_cast<std::int64_t>(ddp.steps());
   if (step > steps) {
-    throw std::runtime_error(std::format(
+    throw std::runtime_error(fmt::format(
         "the checkpoint is at step {}, past the {} that were asked for; raise --steps or --epochs",
         step, steps));
   }

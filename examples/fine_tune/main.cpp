@@ -1,10 +1,10 @@
 // Fine-tunes a TorchScript image classifier: its head for one epoch, and then all of it for one.
 
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 #include <torch/script.h>
 #include <torch/torch.h>
 
-#include <format>
 #include <iostream>
 
 #include "common/trainer_flags.h"
@@ -40,7 +40,7 @@ int main(int argc, char** argv) try {
       ddp.step(optimizer);
       loss += mean.item<double>() / static_cast<double>(loader.batches());
     }
-    examples::say(job, std::format("epoch {}  loss {:.4f}", epoch + 1, loss));
+    examples::say(job, fmt::format("epoch {}  loss {:.4f}", epoch + 1, loss));
     if (job.process() == 0) {
       model.save(argv[2]);
     }

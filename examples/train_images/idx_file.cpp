@@ -1,11 +1,11 @@
 #include "train_images/idx_file.h"
 
 #include <ATen/ops/empty.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <array>
 #include <cerrno>
-#include <format>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -36,7 +36,7 @@ class Reader {
       refuse("cannot be read: " + std::generic_category().message(system_error));
     }
     if (status != Z_OK) {
-      refuse(std::format("is a {} gzip file; download it again",
+      refuse(fmt::format("is a {} gzip file; download it again",
                          status == Z_BUF_ERROR ? "truncated" : "damaged"));
     }
     return count;
@@ -68,7 +68,7 @@ std::vector<std::int64_t> read_shape(Reader& reader, int dims) {
   }
   if (count == word.size() && word[3] != dims) {
     reader.refuse(
-        std::format("has {} dimensions, not {}; images have 3 and labels 1, so check "
+        fmt::format("has {} dimensions, not {}; images have 3 and labels 1, so check "
                     "whether two files were swapped",
                     word[3], dims));
   }
@@ -101,7 +101,7 @@ at::Tensor read_idx(const std::filesystem::path& path, int dims) {
   const std::size_t count = reader.read({values.data_ptr<std::uint8_t>(), values.nbytes()});
   if (count != values.nbytes()) {
     reader.refuse(
-        std::format("is truncated: it has {} of the {} bytes that its header announces; "
+        fmt::format("is truncated: it has {} of the {} bytes that its header announces; "
                     "download it again",
                     count, values.nbytes()));
   }

@@ -2,9 +2,9 @@
 
 #include <ATen/ATen.h>
 #include <detddp/random_scope.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <format>
 #include <stdexcept>
 #include <vector>
 
@@ -44,7 +44,7 @@ fs::path find_file(const fs::path& folder, const std::string& name) {
     }
   }
   throw std::runtime_error(
-      std::format("{} has no file {}, gzipped or not; --data must name a "
+      fmt::format("{} has no file {}, gzipped or not; --data must name a "
                   "folder with MNIST's four files",
                   folder.string(), name));
 }
@@ -55,11 +55,11 @@ LabelledImages read_split(const fs::path& folder, const std::string& split) {
   LabelledImages data{read_idx(images, 3), read_idx(labels, 1).to(at::kLong)};
   if (data.images.size(0) != data.labels.size(0)) {
     throw std::runtime_error(
-        std::format("{} has {} images, but {} has {} labels; take both from one data set",
+        fmt::format("{} has {} images, but {} has {} labels; take both from one data set",
                     images.string(), data.images.size(0), labels.string(), data.labels.size(0)));
   }
   if (std::min(data.images.size(1), data.images.size(2)) < kSmallestSide) {
-    throw std::runtime_error(std::format("{} has images of {}x{}; the models need at least 4x4",
+    throw std::runtime_error(fmt::format("{} has images of {}x{}; the models need at least 4x4",
                                          images.string(), data.images.size(1),
                                          data.images.size(2)));
   }
@@ -71,7 +71,7 @@ LabelledImages read_split(const fs::path& folder, const std::string& split) {
 ImageData read_image_data(const fs::path& folder) {
   if (!fs::is_directory(folder)) {
     throw std::runtime_error(
-        std::format("\"{}\" is not a folder; --data must name one with MNIST's "
+        fmt::format("\"{}\" is not a folder; --data must name one with MNIST's "
                     "four files, or be \"generated\"",
                     folder.string()));
   }
@@ -80,7 +80,7 @@ ImageData read_image_data(const fs::path& folder) {
   const at::Tensor& test = data.test.images;
   if (train.sizes().slice(1) != test.sizes().slice(1)) {
     throw std::runtime_error(
-        std::format("in {}, training images are {}x{} but test images {}x{}; take all four files "
+        fmt::format("in {}, training images are {}x{} but test images {}x{}; take all four files "
                     "from one data set",
                     folder.string(), train.size(1), train.size(2), test.size(1), test.size(2)));
   }

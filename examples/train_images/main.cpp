@@ -1,8 +1,8 @@
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 #include <torch/torch.h>
 
 #include <cmath>
-#include <format>
 
 #include "common/training_loop.h"
 #include "train_images/dataset.h"
@@ -40,13 +40,13 @@ void train(const TrainerFlags& flags) {
   });
   torch::optim::Adam optimizer(ddp.parameters());
 
-  say(job, std::format("data: {} training and {} test images from {}", data.train.labels.size(0),
+  say(job, fmt::format("data: {} training and {} test images from {}", data.train.labels.size(0),
                        data.test.labels.size(0), data.source));
 
   const auto evaluate = [&] {
     const detddp::Metrics metrics = ddp.evaluate(
         test_loader.epoch(0), [](auto& replica, auto& shard) { classify(replica, shard); });
-    return std::format("test accuracy {:.4f}", accuracy_of(metrics));
+    return fmt::format("test accuracy {:.4f}", accuracy_of(metrics));
   };
   run_epochs(job, flags, ddp, optimizer, train_loader, classify,
              {.data_digest = detddp::digest({data.train.images, data.train.labels}),

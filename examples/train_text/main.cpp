@@ -1,8 +1,7 @@
 #include <detddp/detddp.h>
+#include <fmt/format.h>
 #include <torch/torch.h>
 #include <utf8.h>
-
-#include <format>
 
 #include "common/training_loop.h"
 #include "train_text/gpt.h"
@@ -62,7 +61,7 @@ void train(const TrainerFlags& flags) {
   const std::vector<std::string_view> passages = cut_into_passages(text, kShape.context);
   if (passages.size() < 2) {
     throw std::runtime_error(
-        std::format("--data has {} bytes, too few to test on a part of them; give it {} or more",
+        fmt::format("--data has {} bytes, too few to test on a part of them; give it {} or more",
                     text.size(), kShape.context + 2));
   }
   const auto loader_of = [&](bool training) {
@@ -83,12 +82,12 @@ void train(const TrainerFlags& flags) {
   detddp::DetDDP ddp(job, [] { return std::make_shared<Gpt>(kShape); });
   torch::optim::AdamW optimizer(ddp.parameters());
 
-  say(job, std::format("data: {} bytes in {} passages from {}", text.size(), passages.size(),
+  say(job, fmt::format("data: {} bytes in {} passages from {}", text.size(), passages.size(),
                        generated ? "the generated text" : flags.data.value_or("")));
   const auto evaluate = [&] {
     const detddp::Metrics metrics = ddp.evaluate(
         test_loader.epoch(0), [](auto& replica, auto& shard) { predict(replica, shard); });
-    return std::format("test loss {:.4f}",
+    return fmt::format("test loss {:.4f}",
                        (metrics.sum("loss") / metrics.sum("guesses")).item<double>());
   };
   run_epochs(job, flags, ddp, optimizer, train_loader, predict,

@@ -1,11 +1,11 @@
 #include "train_text/text_file.h"
 
 #include <detddp/generator.h>
+#include <fmt/format.h>
 #include <utf8.h>
 
 #include <algorithm>
 #include <array>
-#include <format>
 #include <fstream>
 #include <stdexcept>
 
@@ -55,7 +55,7 @@ std::string from_units(std::string_view bytes, bool big_endian) {
     }
   } catch (const utf8::exception&) {
     throw std::runtime_error(
-        std::format("looks like UTF-{}, but is damaged or cut short; save it again as UTF-8",
+        fmt::format("looks like UTF-{}, but is damaged or cut short; save it again as UTF-8",
                     8 * sizeof(Unit)));
   }
 }
@@ -100,7 +100,7 @@ std::string read_text(const std::filesystem::path& file) try {
   std::string text = with_plain_lines(to_utf8(read_bytes(file)));
   if (const std::size_t bad = std::min(utf8::find_invalid(text), text.find('\0'));
       bad != std::string::npos) {
-    throw std::runtime_error(std::format(
+    throw std::runtime_error(fmt::format(
         "is not UTF-8 or UTF-16 text at line {}; unpack it, or convert it with iconv -t UTF-8",
         1 + std::ranges::count(text.substr(0, bad), '\n')));
   }
@@ -109,7 +109,7 @@ std::string read_text(const std::filesystem::path& file) try {
   }
   return text;
 } catch (const std::runtime_error& error) {
-  throw std::runtime_error(std::format("--data: \"{}\" {}", file.string(), error.what()));
+  throw std::runtime_error(fmt::format("--data: \"{}\" {}", file.string(), error.what()));
 }
 
 std::string generate_text() {

@@ -1,5 +1,6 @@
+#include <fmt/format.h>
+
 #include <filesystem>
-#include <format>
 #include <iostream>
 
 #include "audit/environment.h"
@@ -65,7 +66,7 @@ void print_environment(bool as_json) {
     return;
   }
   for (const auto& [name, value] : fields) {
-    std::cout << std::format("{:<28}{}\n", name, value);
+    std::cout << fmt::format("{:<28}{}\n", name, value);
   }
   for (const std::string& warning : warnings) {
     std::cout << "warning: " << warning << '\n';

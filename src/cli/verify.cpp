@@ -1,6 +1,7 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <deque>
-#include <format>
 #include <fstream>
 #include <iostream>
 
@@ -95,7 +96,7 @@ std::vector<Layout> layouts_for(RunFacts facts) {
 }
 
 void print_row(const Layout& layout, const std::string& result) {
-  std::cout << std::format("{:>9}{:>9}{:>9}{:>12}  {}\n", layout.processes, layout.threads,
+  std::cout << fmt::format("{:>9}{:>9}{:>9}{:>12}  {}\n", layout.processes, layout.threads,
                            layout.workers, layout.bucket_kb, result)
             << std::flush;
 }
@@ -128,7 +129,7 @@ bool verify(const std::vector<std::string>& arguments, std::optional<std::int64_
          " took no training step, so there is nothing to verify; let it take some");
   }
   std::cout << "processes  threads  workers  bucket KiB  result\n";
-  print_row(kBaseline, std::format("the baseline, of {} calls", itself.same_calls));
+  print_row(kBaseline, fmt::format("the baseline, of {} calls", itself.same_calls));
 
   std::optional<std::pair<Layout, TraceDiff>> culprit;
   for (const Layout& layout : layouts_for(itself.facts[0])) {
@@ -152,7 +153,7 @@ bool verify(const std::vector<std::string>& arguments, std::optional<std::int64_
   }
   if (!culprit) {
     std::cout << "same: every layout gave the baseline's bits"
-              << (steps ? std::format(", as far as step {}\n", *steps) : "\n");
+              << (steps ? fmt::format(", as far as step {}\n", *steps) : "\n");
     return true;
   }
   auto& [layout, diff] = *culprit;
