@@ -117,7 +117,7 @@ Total total(JobState& job, const std::string& what, at::TensorList values) {
     }
     reduction.close(slot);
   }
-  reduction.sum_across_endpoints();
+  reduction.sum_across_processes();
   return {reduction.take(0), first->type, terms};
 }
 

@@ -21,20 +21,20 @@ struct Piece {
   std::int64_t count = 0;
   /// The sum over each of this process's subtrees, or null where it is missing.
   std::vector<const std::byte*> subtrees;
-  /// Room for the total on each of its endpoints. It may be one of `subtrees`.
-  std::vector<std::byte*> totals;
-  /// Set by the exchange: whether any endpoint had a value, and so whether `totals` have one.
+  /// Room for the total. It may be one of `subtrees`.
+  std::byte* total = nullptr;
+  /// Set by the exchange: whether any process had a value, and so whether `total` has one.
   bool present = false;
 };
 
-/// One of this process's devices, and its share of the process's ranks and subtrees.
+/// One of this process's devices, and its share of the process's ranks.
 struct Endpoint {
   c10::Device device;
   Range ranks;
-  Range subtrees;
 };
 
-/// Finishes buckets' trees across all endpoints, by one `Schedule` over Gloo and over NCCL.
+/// Finishes buckets' trees across all processes, by one `Schedule` over Gloo and over NCCL. A
+/// process takes part with its first device.
 class Exchange {
  public:
   /// Every process calls it, with the CPU or with at most one GPU for each of its ranks.
@@ -45,45 +45,47 @@ class Exchange {
   Communicator& communicator() const { return *communicator_; }
   /// By process.
   const Topology& topology() const { return processes_; }
-  /// Whether the job has one endpoint, so that there is nothing to exchange.
-  bool alone() const { return all_.size() == 1; }
+  /// Whether the job has one device, so that nothing travels.
+  bool alone() const { return communicator_->alone() && endpoints_.size() == 1; }
   const std::vector<Endpoint>& endpoints() const { return endpoints_; }
   const Endpoint& endpoint_of(std::int64_t rank) const;
-  /// Of all its endpoints, in rank order.
-  const std::vector<Range>& own_subtrees() const { return own_subtrees_; }
+  c10::Device device() const { return endpoints_.front().device; }
+  /// By GPU: the stream on which values travel. There are none if nothing travels between GPUs.
+  const std::vector<c10::Stream>& streams() const { return streams_; }
+  const std::vector<Range>& own_subtrees() const {
+    return processes_.subtrees(communicator_->process());
+  }
 
-  /// Every process calls this with pieces of the same counts. On GPUs the work is only queued,
-  /// after that on their current streams, and all memory must stay until `finish`.
+  /// Every process calls this with pieces of the same counts, which lie on `device()`. On a GPU the
+  /// work is only queued, after that on its current stream, and all memory must stay until
+  /// `finish`.
   void sum(Number number, std::span<Piece> pieces);
+  /// From here on, the current stream may use the totals.
   void finish();
   /// Ends all connections. Whoever still waits for this process fails with `reason`.
   void close(const std::string& reason) noexcept;
+  /// Makes the current stream wait for what `streams()` have been given.
+  void join_streams() const;
 
  private:
   struct Share;
-  // Kept between buckets, since fresh pages cost more than the sums do.
-  struct Scratch {
-    at::Tensor packed;
-    at::Tensor received;
-  };
 
   Transfers exchange_of_flags(std::span<const Piece> pieces);
   void pack(Share& share);
   Transfers scatter(Share& share);
   void finish_slice(Share& share) const;
   Transfers gather(const Share& share) const;
-  void move(std::vector<Transfers> by_endpoint, Transfers on_host);
+  void move(const Transfers& on_device, Transfers on_host);
 
   Communicator* communicator_;
   Topology processes_;
-  /// By process: the numbers of its endpoints.
-  std::vector<Range> endpoints_of_;
-  Topology all_;
-  /// By endpoint, and one more: the number of its first subtree among the job's.
+  /// By process, and one more: the number of its first subtree among the job's.
   std::vector<std::int64_t> first_subtree_{0};
   std::vector<Endpoint> endpoints_;
-  std::vector<Range> own_subtrees_;
-  std::vector<Scratch> scratch_;
+  std::vector<c10::Stream> streams_;
+  // Kept between buckets, since fresh pages cost more than the sums do.
+  at::Tensor packed_;
+  at::Tensor received_;
   /// For each of the job's subtrees and each piece of the bucket: whether it has a value.
   std::vector<std::uint8_t> present_;
   std::unique_ptr<NcclTransport> nccl_;

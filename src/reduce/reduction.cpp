@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "reduce/device_sum.h"
+#include "reduce/peer_sum.h"
 #include "support/error.h"
 
 namespace detddp::detail {
@@ -78,26 +79,26 @@ void Reduction::place(std::size_t summand) {
     }
   }
 
-  for (const Endpoint& endpoint : exchange_->endpoints()) {
-    at::Tensor& total = sum.totals.emplace_back();
-    for (Subtree& subtree :
-         std::span(sum.subtrees).subspan(endpoint.subtrees.begin, endpoint.subtrees.size())) {
-      const auto reusable =
-          std::ranges::find_if(subtree.partials, is_writable, &Partial<at::Tensor>::value);
-      if (reusable != subtree.partials.end()) {
-        total = subtree.sum = reusable->value;
-      } else if (subtree.partials.size() == 1) {
-        subtree.sum = subtree.partials.front().value;
-      } else if (!subtree.partials.empty()) {
-        total = subtree.sum = form.allocate(endpoint.device);
-      }
+  for (Subtree& subtree : sum.subtrees) {
+    std::vector<Partial<at::Tensor>>& partials = subtree.partials;
+    if (exchange_->endpoints().size() > 1 && !partials.empty()) {
+      partials.front().value = sum_over_peers(form, partials, exchange_->streams());
+      partials.resize(1);
     }
-    if (exchange_->alone()) {
-      total = sum.subtrees.front().sum;
-      sum.present = total.defined();
-    } else if (!total.defined()) {
-      total = form.allocate(endpoint.device);
+    const auto reusable = std::ranges::find_if(partials, is_writable, &Partial<at::Tensor>::value);
+    if (reusable != partials.end()) {
+      sum.total = subtree.sum = reusable->value;
+    } else if (partials.size() == 1) {
+      subtree.sum = partials.front().value;
+    } else if (!partials.empty()) {
+      sum.total = subtree.sum = form.allocate(exchange_->device());
     }
+  }
+  if (exchange_->communicator().alone()) {
+    sum.total = sum.subtrees.front().sum;
+    sum.present = sum.total.defined();
+  } else if (!sum.total.defined()) {
+    sum.total = form.allocate(exchange_->device());
   }
 }
 
@@ -163,7 +164,7 @@ void Reduction::exchange(const Bucket& bucket) {
     };
     const Sum& sum = sums_[segment.summand];
     Piece& piece = pieces.emplace_back(segment.numbers.size());
-    std::ranges::transform(sum.totals, std::back_inserter(piece.totals), start);
+    piece.total = start(sum.total);
     for (const Subtree& subtree : sum.subtrees) {
       piece.subtrees.push_back(subtree.sum.defined() ? start(subtree.sum) : nullptr);
     }
@@ -174,7 +175,7 @@ void Reduction::exchange(const Bucket& bucket) {
   }
 }
 
-void Reduction::sum_across_endpoints() {
+void Reduction::sum_across_processes() {
   try {
     for (std::size_t index = 0; index < progress_.size(); ++index) {
       std::unique_lock lock(mutex_);
@@ -186,7 +187,7 @@ void Reduction::sum_across_endpoints() {
         std::rethrow_exception(error_);
       }
       lock.unlock();
-      if (!exchange_->alone()) {
+      if (!exchange_->communicator().alone()) {
         exchange(plan_->buckets[index]);
       }
     }
@@ -197,6 +198,8 @@ void Reduction::sum_across_endpoints() {
     // The others are in the middle of this sum, and no later call could line up with them.
     exchange_->close(concat("process ", exchange_->communicator().process(),
                             " failed in a sum: ", describe(std::current_exception())));
+    // The totals are about to be freed, and kernels that write them may still be queued.
+    exchange_->join_streams();
     throw;
   }
 }
@@ -204,7 +207,7 @@ void Reduction::sum_across_endpoints() {
 at::Tensor Reduction::take(std::size_t summand) {
   Sum& sum = sums_[summand];
   sum.subtrees.clear();
-  return sum.present ? plan_->summands[summand].own(std::move(sum.totals.front())) : at::Tensor();
+  return sum.present ? plan_->summands[summand].own(std::move(sum.total)) : at::Tensor();
 }
 
 }  // namespace detddp::detail

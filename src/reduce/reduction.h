@@ -20,7 +20,7 @@ namespace detddp::detail {
 ///
 /// 1. Each slot, a thread with a run of ranks, adds the subtrees that it owns as they complete.
 /// 2. Once every slot has closed a bucket's summands, any thread adds the process's subtrees.
-/// 3. One thread exchanges the buckets with the other endpoints, in the plan's order.
+/// 3. One thread exchanges the buckets with the other processes, in the plan's order.
 class Reduction {
  public:
   /// `slots` are consecutive runs of this process's ranks. Ranks outside them are missing. A rank's
@@ -37,7 +37,7 @@ class Reduction {
   void sum_locally();
 
   /// Stage 3. It does stage 2 for the buckets that no other thread has taken.
-  void sum_across_endpoints();
+  void sum_across_processes();
 
   /// The total on the first endpoint, with memory of its own. Undefined if every rank was missing.
   at::Tensor take(std::size_t summand);
@@ -52,8 +52,7 @@ class Reduction {
     std::vector<bool> closed;
     std::size_t open_slots = 0;
     std::vector<Subtree> subtrees;
-    /// By endpoint.
-    std::vector<at::Tensor> totals;
+    at::Tensor total;
     bool present = false;
   };
   struct Progress {

@@ -2,14 +2,14 @@
 
 namespace detddp::detail {
 
-Schedule::Schedule(const Topology& topology, std::int64_t endpoint, std::int64_t count)
-    : own_slice(Range{0, count}.part(endpoint, topology.size())) {
+Schedule::Schedule(const Topology& topology, std::int64_t process, std::int64_t count)
+    : own_slice(Range{0, count}.part(process, topology.size())) {
   for (std::int64_t peer = 0; peer < topology.size(); ++peer) {
     slices.push_back(Range{0, count}.part(peer, topology.size()));
-    if (peer == endpoint) {
+    if (peer == process) {
       continue;
     }
-    for (std::size_t subtree = 0; subtree < topology.subtrees(endpoint).size(); ++subtree) {
+    for (std::size_t subtree = 0; subtree < topology.subtrees(process).size(); ++subtree) {
       sends.push_back({peer, subtree, slices.back()});
     }
     for (std::size_t subtree = 0; subtree < topology.subtrees(peer).size(); ++subtree) {

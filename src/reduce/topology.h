@@ -10,8 +10,7 @@
 
 namespace detddp::detail {
 
-/// Which process or GPU computes which ranks, and the whole subtrees that it can therefore sum
-/// alone.
+/// Which process computes which ranks, and the whole subtrees that it can therefore sum alone.
 class Topology {
  public:
   /// `ranks` are consecutive, not empty, and start at 0.

@@ -74,7 +74,6 @@ class Model : public std::enable_shared_from_this<Model> {
   ModelPosition position;
   /// Whether `DetDDP::forward` has trained it, which puts the number of processes in the recipe.
   bool trained_by_forward = false;
-  bool has_run_backward = false;
   Metrics metrics;
   /// Set while `accumulate` runs.
   Accumulation* accumulation = nullptr;

@@ -101,11 +101,7 @@ void Pass::run(Body body) {
   const Call call = call_of(*own_sums_);
 
   // One more thread sends buckets while backward goes on, unless the replicas need the transport.
-  // NCCL starts a process's GPUs one by one, and an allocation or a kernel's first load in between
-  // can deadlock with it. Most of those come in a model's first backward pass.
-  const bool settled = (options_.gradients && std::exchange(model_->has_run_backward, true)) ||
-                       job.devices().size() == 1;
-  const bool overlap = !job.exchange().alone() && !meeting_ && settled;
+  const bool overlap = !job.exchange().alone() && !meeting_;
   if (!overlap) {
     job.communicator().agree(call);
   }
@@ -114,14 +110,14 @@ void Pass::run(Body body) {
       run_slot(slot, body);
     } else {
       job.communicator().agree(call);
-      own_sums_->reduction().sum_across_endpoints();
+      own_sums_->reduction().sum_across_processes();
     }
   });
   if (meeting_) {
     meeting_->rethrow_error();
   }
   if (!overlap) {
-    own_sums_->reduction().sum_across_endpoints();
+    own_sums_->reduction().sum_across_processes();
   }
   for (const std::string& name : exchange_reports()) {
     sum_joined_model(name);
@@ -230,7 +226,7 @@ void Pass::sum_joined_model(const std::string& name) {
   }
   job.run_on_threads(std::min(job.threads(), std::ssize(slots_)),
                      [&](std::int64_t /*slot*/) { sums.reduction().sum_locally(); });
-  sums.reduction().sum_across_endpoints();
+  sums.reduction().sum_across_processes();
 }
 
 Tensors Pass::take_gradients(ModelSums& sums) {

@@ -3,36 +3,30 @@
 #include <c10/util/FunctionRef.h>
 
 #include <chrono>
-#include <cstdint>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "device/nccl.h"
 #include "transport/communicator.h"
 
 namespace detddp::detail {
 
-/// Moves bytes between the GPUs of a job, each of which is an NCCL rank.
+/// Moves bytes between one GPU of each process. With one communicator in a process, no group is
+/// ever partly launched, and no abort waits for another.
 ///
-/// One thread drives all of the process's GPUs, with each round in one group, as NCCL asks. Any
-/// error or timeout aborts the communicators, which frees the streams, and throws `Error`, as does
-/// every later call.
+/// Any error or timeout aborts the communicator, which frees the stream, and throws `Error`, as
+/// does every later call.
 class NcclTransport {
  public:
-  /// Every process calls it. `devices` become the ranks from `first_rank` on.
-  NcclTransport(Nccl& nccl, Communicator& processes, std::span<const c10::Device> devices,
-                std::int64_t first_rank, std::int64_t ranks, std::chrono::milliseconds timeout);
+  /// Every process calls it. Transfers run on `stream`.
+  NcclTransport(Nccl& nccl, Communicator& processes, c10::Stream stream,
+                std::chrono::milliseconds timeout);
   ~NcclTransport() { abort("the job has ended"); }
   NcclTransport(const NcclTransport&) = delete;
   NcclTransport& operator=(const NcclTransport&) = delete;
 
-  /// By device: the streams that transfers run on.
-  const std::vector<c10::Stream>& streams() const { return streams_; }
-
-  /// Queues one round, with transfers for each device. Empty ones are skipped.
-  void exchange(std::span<const Transfers> by_device);
-  /// Returns once the streams have done all that is queued.
+  /// Queues one round. Empty transfers are skipped.
+  void exchange(const Transfers& transfers);
+  /// Returns once the stream has done all that is queued.
   void wait();
   void abort(const std::string& reason) noexcept;
 
@@ -42,9 +36,9 @@ class NcclTransport {
   void attempt(c10::function_ref<void()> work);
 
   Nccl* nccl_;
+  c10::Stream stream_;
   std::chrono::milliseconds timeout_;
-  std::vector<c10::Stream> streams_;
-  std::vector<Nccl::Comm> comms_;
+  Nccl::Comm comm_ = nullptr;
   std::string failure_;
 };
 

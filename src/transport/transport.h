@@ -18,7 +18,7 @@ struct Receive {
   std::span<std::byte> bytes;
 };
 
-/// What one endpoint sends and receives in one round.
+/// What one process sends and receives in one round.
 struct Transfers {
   std::vector<Send> sends;
   std::vector<Receive> receives;

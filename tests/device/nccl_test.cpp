@@ -45,7 +45,7 @@ Tensors sum_in_process(const std::vector<Tensors>& values, Mailboxes& mailboxes,
     }
     reduction.close(slot);
   }
-  reduction.sum_across_endpoints();
+  reduction.sum_across_processes();
   Tensors sums(values.size());
   for (std::size_t summand = 0; summand < sums.size(); ++summand) {
     sums[summand] = reduction.take(summand).cpu();
@@ -85,9 +85,18 @@ TEST_F(SimulatedNccl, GivesTheTreesBitsOnOneToEightGpusInAnyNumberOfProcesses) {
   }
 }
 
+TEST_F(SimulatedNccl, GpusOfOneProcessNeedNoCommunicator) {
+  const Job job(on_gpus(3, {0, 1, 2}));
+  EXPECT_TRUE(same_bits(sum(job, torch::ones({3, 5}, gpu()).unbind()), torch::full({5}, 3.F)));
+  EXPECT_EQ(stand_in().open_communicators, 0);
+}
+
 TEST_F(SimulatedNccl, AnErrorOrAHangAbortsTheCommunicatorsAndBecomesAnException) {
+  if (!in_processes(2)) {
+    return;
+  }
   for (const bool hang : {false, true}) {
-    const Job job(on_gpus(3, {0, 1, 2}).timeout(300ms));
+    const Job job(on_gpus(3, {0, 1, 2}).timeout(4s));
     DetDDP ddp(job, plain_net);
     const auto [data, target] = random_examples(9);
     const auto step = [&, batch = scatter(job, data, target)] {
@@ -102,33 +111,40 @@ TEST_F(SimulatedNccl, AnErrorOrAHangAbortsTheCommunicatorsAndBecomesAnException)
     stand_in().groups_until_error = INT64_MAX;
     EXPECT_TRUE(refused(step, {cause}));
     EXPECT_FALSE(ddp.parameters().front().grad().defined());
-    stand_in().clear();
   }
+  stand_in().clear();
 }
 
 // The control for the tests above.
 TEST_F(SimulatedNccl, TheStandInAndTheSimulatorCatchMistakes) {
-  const std::array devices{gpu(0), gpu(1)};
   const at::Tensor first = torch::zeros({8}, gpu(0));
   const at::Tensor second = torch::zeros({8}, gpu(1));
   const auto bytes = [](const at::Tensor& tensor, std::size_t size) {
     return std::span(static_cast<std::byte*>(tensor.data_ptr()), size);
   };
-  const auto exchange = [&](const std::vector<detail::Transfers>& transfers, bool waits = true) {
-    return [&devices, transfers, waits] {
-      detail::Communicator alone;
-      detail::NcclTransport transport(stand_in(), alone, devices, 0, 2, 100ms);
-      for (const c10::Stream& stream : waits ? transport.streams() : std::vector<c10::Stream>{}) {
-        detail::order_after(stream, detail::current_stream(stream.device()));
-      }
-      transport.exchange(transfers);
+  // Two threads stand for processes, each with the GPU of its number.
+  const auto exchange = [&](const std::array<detail::Transfers, 2>& transfers, bool waits = true) {
+    return [transfers, waits] {
+      Mailboxes mailboxes;
+      const auto run = [&](c10::DeviceIndex process) {
+        detail::Communicator processes(std::make_unique<MemoryTransport>(mailboxes, process, 2));
+        const c10::Stream stream = detail::side_stream(gpu(process));
+        detail::NcclTransport transport(stand_in(), processes, stream, 500ms);
+        if (waits) {
+          detail::order_after(stream, detail::current_stream(stream.device()));
+        }
+        transport.exchange(transfers.at(process));
+      };
+      auto other = std::async(std::launch::async, run, 1);
+      run(0);
+      other.get();
     };
   };
   const detail::Transfers send{{{1, bytes(first, 8)}}, {}};
   EXPECT_TRUE(refused(exchange({send, {}}, false), {"did not wait"}));
   EXPECT_TRUE(refused(exchange({send, {{}, {{0, bytes(second, 4)}}}}), {"met a receive of 4"}));
   EXPECT_TRUE(refused(exchange({send, {{}, {{0, bytes(first, 8)}}}}), {"not its device's"}));
-  EXPECT_TRUE(refused(exchange({{}, {{}, {{0, bytes(second, 8)}}}}), {"in time"}));
+  EXPECT_TRUE(refused(exchange({{{}, {{}, {{0, bytes(second, 8)}}}}}), {"in time"}));
   EXPECT_TRUE(refused([&] { first.add(second); }, {"device"}));
   EXPECT_EQ(stand_in().clear(), 2);
 }

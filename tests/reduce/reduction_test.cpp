@@ -87,7 +87,7 @@ Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t 
   for (std::size_t slot = 0; slot < slots.size(); ++slot) {
     threads[slot] = std::async(std::launch::async, run_slot, slot);
   }
-  reduction.sum_across_endpoints();
+  reduction.sum_across_processes();
   std::ranges::for_each(threads, &std::future<void>::get);
 
   Result result{{}, communicator.bytes_sent()};

@@ -1,6 +1,7 @@
 #include "support/programs.h"
 
 #include <fcntl.h>
+#include <gtest/gtest.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,6 +10,8 @@
 #include <fstream>
 #include <sstream>
 #include <thread>
+
+#include "support/variables.h"
 
 namespace detddp::test {
 namespace {
@@ -106,6 +109,21 @@ std::string program(const std::string& name) {
 
 Arguments launched(int processes, const Arguments& command) {
   return Arguments{program("detddp"), "run", "-n", std::to_string(processes), "--"} + command;
+}
+
+bool in_processes(int processes, const Variables& variables) {
+  if (detail::variable("WORLD_SIZE")) {
+    return true;
+  }
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  const Outcome outcome =
+      run(launched(processes,
+                   {std::filesystem::read_symlink("/proc/self/exe"),
+                    detail::concat("--gtest_filter=", test.test_suite_name(), ".", test.name())}),
+          variables);
+  EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+  EXPECT_NE(outcome.out.find("[  PASSED  ] 1 test"), std::string::npos) << outcome.out;
+  return false;
 }
 
 Arguments operator+(Arguments first, const Arguments& second) {

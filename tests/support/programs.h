@@ -60,6 +60,10 @@ std::string program(const std::string& name);
 /// `detddp run -n processes -- command`
 Arguments launched(int processes, const Arguments& command);
 
+/// In a process that a launcher started, returns true. Elsewhere it runs the current test again in
+/// this many processes, expects all to pass, and returns false.
+bool in_processes(int processes, const Variables& variables = {});
+
 Arguments operator+(Arguments first, const Arguments& second);
 
 std::string read_file(const std::filesystem::path& path);
