@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS
-  audit/*.cpp checkpoint/*.cpp data/*.cpp job/*.cpp optim/*.cpp portable/*.cpp random/*.cpp
-  reduce/*.cpp replica/*.cpp support/*.cpp transport/*.cpp)
+  audit/*.cpp checkpoint/*.cpp data/*.cpp job/*.cpp ops/*.cpp optim/*.cpp portable/*.cpp
+  random/*.cpp reduce/*.cpp replica/*.cpp support/*.cpp transport/*.cpp)
 add_library(detddp ${sources})
 add_library(detddp::detddp ALIAS detddp)
 detddp_configure(detddp)

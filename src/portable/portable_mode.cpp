@@ -1,10 +1,6 @@
-// The hooks sit at BackendSelect, as the random ones do. They are never removed, since another
-// thread may be inside one. Outside the mode they only pass the call on.
-
 #include "portable/portable_mode.h"
 
 #include <ATen/Context.h>
-#include <torch/library.h>
 
 #include <algorithm>
 #include <atomic>
@@ -12,7 +8,9 @@
 #include <limits>
 #include <map>
 #include <span>
+#include <unordered_set>
 
+#include "ops/overrides.h"
 #include "portable/known_ops.h"
 #include "portable/own_ops.h"
 #include "portable/pins.h"
@@ -54,31 +52,22 @@ void call_widened(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   }
 }
 
-class PortableHook : public c10::OperatorKernel {
+class PortableHook {
  public:
   PortableHook(const c10::OperatorHandle& op, const std::atomic<bool>& allowed)
       : own_(portable_kernel(op.operator_name())),
         portability_(portability_of(op)),
         allowed_(&allowed) {}
 
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                  torch::jit::Stack* stack) const {
-    keys = keys &
-           c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
-    if (!portable_mode_on || keys.highestBackendKey() == c10::BackendComponent::MetaBit ||
-        !serve(op, *stack)) {
-      op.redispatchBoxed(keys, stack);
+  bool operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
+                  torch::jit::Stack& stack) const {
+    if (!portable_mode_on) {
+      return false;
     }
-  }
-
- private:
-  // Returns whether the call is done.
-  bool serve(const c10::OperatorHandle& op, torch::jit::Stack& stack) const {
     const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
     if (own_ != nullptr) {
       if (auto results = own_(arguments); !results.empty()) {
-        torch::jit::drop(stack, arguments.size());
-        std::ranges::move(results, std::back_inserter(stack));
+        return_results(op, stack, std::move(results));
         return true;
       }
     }
@@ -99,6 +88,7 @@ class PortableHook : public c10::OperatorKernel {
     return false;
   }
 
+ private:
   PortableKernel own_;
   Portability portability_;
   const std::atomic<bool>* allowed_;
@@ -111,30 +101,22 @@ struct PortableHooks {
     return *hooks;
   }
 
-  // An operator that already has a kernel at this key is a factory, a random one, or hooked.
   void hook_new_operators() {
     install_routing();
-    auto& dispatcher = c10::Dispatcher::singleton();
-    for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-      const auto op = dispatcher.findSchema(name);
-      if (!op) {
-        continue;
-      }
-      const std::atomic<bool>& is_allowed = allowed[family_of(name)];
-      if (!op->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect) &&
-          (portable_kernel(name) != nullptr || portability_of(*op) != Portability::Known)) {
-        const std::string space(name.getNamespace().value_or(""));
-        libraries.try_emplace(space, torch::Library::IMPL, space, std::nullopt, __FILE__, __LINE__)
-            .first->second.impl(
-                c10::toString(name).c_str(),
-                torch::dispatch(c10::DispatchKey::BackendSelect,
-                                torch::CppFunction::makeFromBoxedFunctor(
-                                    std::make_unique<PortableHook>(*op, is_allowed))));
+    for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
+      allowed.try_emplace(family_of(name));
+    }
+    for (const c10::OperatorHandle& op : overridable_operators()) {
+      const c10::OperatorName& name = op.operator_name();
+      if (!is_routed(op) &&
+          (portable_kernel(name) != nullptr || portability_of(op) != Portability::Known) &&
+          hooked.insert(name).second) {
+        add_override(op, PortableHook(op, allowed[family_of(name)]));
       }
     }
   }
 
-  std::map<std::string, torch::Library> libraries;
+  std::unordered_set<c10::OperatorName> hooked;
   /// By family.
   std::map<std::string, std::atomic<bool>> allowed;
 };

@@ -1,6 +1,3 @@
-// The hooks sit at BackendSelect, the last key before a device's kernel: autograd has already
-// done its work, composite operators have already decomposed, and these operators leave it free.
-
 #include "random/routing.h"
 
 #include <ATen/CPUGeneratorImpl.h>
@@ -15,6 +12,7 @@
 #include <optional>
 
 #include "device/accelerator.h"
+#include "ops/overrides.h"
 #include "random/gpu_dropout.h"
 #include "random/own_ops.h"
 #include "random/stream.h"
@@ -61,7 +59,7 @@ std::optional<std::size_t> generator_argument(const c10::OperatorHandle& op) {
   return found - arguments.begin();
 }
 
-class Route : public c10::OperatorKernel {
+class Route {
  public:
   explicit Route(const c10::OperatorHandle& op)
       : own_(own_kernel(op.operator_name())),
@@ -69,18 +67,9 @@ class Route : public c10::OperatorKernel {
         seeded_(op.hasTag(at::Tag::nondeterministic_seeded)),
         has_cpu_kernel_(op.hasKernelForDispatchKey(DispatchKey::CPU)) {}
 
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                  torch::jit::Stack* stack) const {
-    keys = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
-    if (keys.highestBackendKey() == c10::BackendComponent::MetaBit || !route(op, keys, *stack)) {
-      op.redispatchBoxed(keys, stack);
-    }
-  }
-
- private:
-  // Returns whether the call is done. If not, it may have been given a generator.
-  bool route(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-             torch::jit::Stack& stack) const {
+  // A call that it leaves to LibTorch may have been given a generator.
+  bool operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  torch::jit::Stack& stack) const {
     const std::size_t count = op.schema().arguments().size();
     c10::IValue* stock = generator_ ? &stack[stack.size() - count + *generator_] : nullptr;
     if (stock != nullptr && !stock->isNone() && stock->toGenerator().defined()) {
@@ -108,8 +97,7 @@ class Route : public c10::OperatorKernel {
     }
     if (own_ != nullptr && (on_gpu || key == DispatchKey::CPU)) {
       if (auto results = own_(torch::jit::last(stack, count)); !results.empty()) {
-        torch::jit::drop(stack, count);
-        std::ranges::move(results, std::back_inserter(stack));
+        return_results(op, stack, std::move(results));
         return true;
       }
     }
@@ -128,6 +116,7 @@ class Route : public c10::OperatorKernel {
            call_with_gpu_generator(op, keys, stack, *stream);
   }
 
+ private:
   // RReLU takes a generator in eval mode too, where it must not move the stream.
   static bool draws(const c10::OperatorHandle& op, const torch::jit::Stack& stack) {
     const auto& schema = op.schema();
@@ -140,23 +129,6 @@ class Route : public c10::OperatorKernel {
   bool seeded_;
   bool has_cpu_kernel_;
 };
-
-// Composite operators need no hook: they reach the hooked ones. A seeded operator with only
-// another device's kernels gets one, which refuses it.
-bool needs_route(const c10::OperatorHandle& op) {
-  if (own_kernel(op.operator_name()) != nullptr) {
-    return true;
-  }
-  if (!op.hasTag(at::Tag::nondeterministic_seeded) ||
-      op.hasKernelForDispatchKey(DispatchKey::BackendSelect)) {
-    return false;
-  }
-  if (op.hasKernelForDispatchKey(DispatchKey::CPU)) {
-    return generator_argument(op).has_value();
-  }
-  return !op.hasKernelForDispatchKey(DispatchKey::NestedTensorCPU) &&
-         !op.hasComputedKernelForDispatchKey(DispatchKey::CPU);
-}
 
 // On CPU, stock dropout builds a float mask in three passes. native_dropout is the fused form.
 at::Tensor fused_dropout(const at::Tensor& input, double p, bool train) {
@@ -176,14 +148,9 @@ bool register_hooks() {
   // Never freed: other threads may still be dispatching when static objects are destroyed.
   static auto* const library =
       new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
-  auto& dispatcher = c10::Dispatcher::singleton();
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = dispatcher.findSchema(name);
-    if (op && name.getNamespace() == "aten" && needs_route(*op)) {
-      library->impl(
-          c10::toString(name).c_str(),
-          torch::dispatch(DispatchKey::BackendSelect,
-                          torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Route>(*op))));
+  for (const c10::OperatorHandle& op : overridable_operators()) {
+    if (is_routed(op)) {
+      add_override(op, Route(op));
     }
   }
   for (const DispatchKey key : autograd_keys()) {
@@ -194,7 +161,8 @@ bool register_hooks() {
     for (const DispatchKey key : {autograd_keys().back(), gpu_key()}) {
       hook_recurrent_layers(*library, key);
     }
-    if (!dispatcher.findSchemaOrThrow("aten::_copy_from_and_resize", "")
+    if (!c10::Dispatcher::singleton()
+             .findSchemaOrThrow("aten::_copy_from_and_resize", "")
              .hasKernelForDispatchKey(gpu_key())) {
       library->impl("_copy_from_and_resize", torch::dispatch(gpu_key(), TORCH_FN(copy_back)));
     }
@@ -203,6 +171,22 @@ bool register_hooks() {
 }
 
 }  // namespace
+
+// Composite operators need no hook: they reach the hooked ones. A seeded operator with only
+// another device's kernels gets one, which refuses it.
+bool is_routed(const c10::OperatorHandle& op) {
+  if (own_kernel(op.operator_name()) != nullptr) {
+    return true;
+  }
+  if (op.operator_name().getNamespace() != "aten" || !op.hasTag(at::Tag::nondeterministic_seeded)) {
+    return false;
+  }
+  if (op.hasKernelForDispatchKey(DispatchKey::CPU)) {
+    return generator_argument(op).has_value();
+  }
+  return !op.hasKernelForDispatchKey(DispatchKey::NestedTensorCPU) &&
+         !op.hasComputedKernelForDispatchKey(DispatchKey::CPU);
+}
 
 void install_routing() { [[maybe_unused]] static const bool installed = register_hooks(); }
 

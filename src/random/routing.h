@@ -2,10 +2,15 @@
 
 // The dispatcher hooks that send LibTorch's random calls to the thread's scope.
 
+#include <ATen/core/dispatch/Dispatcher.h>
+
 #include <functional>
 #include <string>
 
 namespace detddp::detail {
+
+/// Whether the operator gets a hook.
+bool is_routed(const c10::OperatorHandle& op);
 
 /// Registers the hooks, once. Outside a scope they hand every call on unchanged.
 void install_routing();
