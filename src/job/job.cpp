@@ -11,6 +11,8 @@
 #include "job/tensor_cache.h"
 #include "job/thread_modes.h"
 #include "job/torch_settings.h"
+#include "ops/decompositions.h"
+#include "ops/rejected_ops.h"
 #include "random/routing.h"
 #include "support/error.h"
 
@@ -33,6 +35,9 @@ struct Job::Session {
         pin(job.options().intra_op_threads()),
         main_stream(job.main_generator()) {
     if (!job.device().is_cpu()) {
+      // In this order, so that a decomposition is tried before a rejection.
+      detail::install_rejection_messages();
+      detail::install_decompositions();
       device.reset_device(job.device());
       // The backward pass of DetDDP::forward must run on this thread, not on the GPU's own.
       c10::AutogradState::get_tls_state().set_multithreading_enabled(false);

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "ops/rejected_ops.h"
 #include "replica/sync_batchnorm.h"
 #include "support/error.h"
 #include "support/wire.h"
@@ -22,14 +23,7 @@ std::string explain(const std::exception_ptr& cause) {
         "; batchnorm cannot train on a shard of one sample, so use a larger batch, or "
         "Tail::Drop or Tail::Pad if this is an epoch's last";
   }
-  if (const std::size_t end = message.find(" does not have a deterministic implementation");
-      end != std::string::npos) {
-    message = message.substr(0, end) +
-              " has no deterministic kernel on this device; write that step with other operators, "
-              "such as mean() for adaptive pooling and flatten() before a loss, or run it on the "
-              "CPU with .cpu()";
-  }
-  return message;
+  return explain_rejection(message).value_or(message);
 }
 
 }  // namespace
