@@ -6,24 +6,13 @@
 namespace detddp::detail {
 
 TorchSettings::TorchSettings(const JobOptions& options, bool fill_empty) : outer_(read()) {
-  at::Context& context = at::globalContext();
   if (options.device() != c10::kCPU) {
-    outer_tf32_ = {context.allowTF32CuBLAS(), context.allowTF32CuDNN()};
-    context.setAllowTF32CuBLAS(options.tf32());
-    context.setAllowTF32CuDNN(options.tf32());
-    // Its size decides which algorithms cuBLAS may pick.
-    workspace_.emplace("CUBLAS_WORKSPACE_CONFIG", ":4096:8");
+    tf32_.emplace(options.tf32());
   }
   write({.fill_empty = fill_empty, .threads = static_cast<int>(options.intra_op_threads())});
 }
 
-TorchSettings::~TorchSettings() {
-  write(outer_);
-  if (outer_tf32_) {
-    at::globalContext().setAllowTF32CuBLAS((*outer_tf32_)[0]);
-    at::globalContext().setAllowTF32CuDNN((*outer_tf32_)[1]);
-  }
-}
+TorchSettings::~TorchSettings() { write(outer_); }
 
 TorchSettings::Values TorchSettings::read() {
   const at::Context& context = at::globalContext();

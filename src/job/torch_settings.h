@@ -2,10 +2,9 @@
 
 #include <detddp/job.h>
 
-#include <array>
 #include <optional>
 
-#include "support/variables.h"
+#include "job/tf32.h"
 
 namespace detddp::detail {
 
@@ -34,9 +33,8 @@ class TorchSettings {
   static void write(const Values& values);
 
   Values outer_;
-  /// On GPUs only: TF32 in cuBLAS and cuDNN, and cuBLAS's workspace.
-  std::optional<std::array<bool, 2>> outer_tf32_;
-  std::optional<ScopedVariable> workspace_;
+  /// On GPUs only.
+  std::optional<Tf32Guard> tf32_;
 };
 
 }  // namespace detddp::detail

@@ -2,6 +2,7 @@
 
 #include "device/gpu_test.h"
 #include "device/streams.h"
+#include "job/tf32.h"
 #include "support/programs.h"
 
 namespace detddp::test {
@@ -108,14 +109,45 @@ TEST_F(DeviceTraining, CollectivesGiveTheCpusBits) {
 
 TEST_F(DeviceTraining, SetsTf32AndItsEndRestoresIt) {
   const at::Context& context = at::globalContext();
+  const auto workspace = detail::variable("CUBLAS_WORKSPACE_CONFIG");
   {
     const Job job(on_gpus(2, {0}));
     EXPECT_FALSE(context.allowTF32CuDNN());
-    EXPECT_EQ(detail::variable("CUBLAS_WORKSPACE_CONFIG"), ":4096:8");
+    EXPECT_EQ(detail::variable("CUBLAS_WORKSPACE_CONFIG"), workspace);
   }
   EXPECT_TRUE(context.allowTF32CuDNN());
   const Job job(on_gpus(2, {0}).tf32(true));
   EXPECT_TRUE(context.allowTF32CuBLAS());
+}
+
+TEST_F(DeviceTraining, SetsTf32AfterTheUserChoseItThroughTheNewerInterface) {
+  using Op = at::Float32Op;
+  using Precision = at::Float32Precision;
+  at::Context& context = at::globalContext();
+  const auto precisions = [&] {
+    std::vector<Precision> all;
+    for (const Op op : {Op::MATMUL, Op::CONV, Op::RNN}) {
+      all.push_back(context.float32Precision(at::Float32Backend::CUDA, op));
+    }
+    return all;
+  };
+  const detail::Tf32Guard restores_the_defaults(false);
+  context.setFloat32Precision(at::Float32Backend::CUDA, Op::ALL, Precision::TF32);
+  context.setAllowTF32CuDNN(true);
+  context.setFloat32Precision(at::Float32Backend::CUDA, Op::MATMUL, Precision::TF32);
+  context.setFloat32Precision(at::Float32Backend::CUDA, Op::RNN, Precision::IEEE);
+  ASSERT_TRUE(refused([&] { context.allowTF32CuBLAS(); }, {"legacy"}));
+  const std::vector<Precision> chosen = precisions();
+  for (const bool on : {false, true}) {
+    {
+      const Job job(on_gpus(2, {0}).tf32(on));
+      EXPECT_EQ(precisions(), std::vector(3, on ? Precision::TF32 : Precision::IEEE));
+      EXPECT_EQ(context.allowTF32CuBLAS(), on);
+      EXPECT_EQ(context.allowTF32CuDNN(), on);
+    }
+    EXPECT_EQ(precisions(), chosen);
+  }
+  context.setFloat32Precision(at::Float32Backend::CUDA, Op::ALL, Precision::NONE);
 }
 
 // It runs the CPU's operators, so whatever differed would be a fault of the GPU path.
