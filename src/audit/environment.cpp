@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <span>
 #include <sstream>
 
 #include "device/accelerator.h"
@@ -53,10 +54,22 @@ std::string built_with(const std::string& config, std::string_view word) {
   return "none";
 }
 
+void add_variables(Fields& fields, std::span<const char* const> names) {
+  for (const char* name : names) {
+    fields.push_back({name, variable(name).value_or("unset")});
+  }
+}
+
 }  // namespace
 
-std::string gpu_model(c10::Device device) {
-  return device.is_cpu() ? "not used" : accelerator()->model(device);
+Fields gpu_fields(c10::Device device) {
+  if (device.is_cpu()) {
+    return {{"GPU", "not used"}};
+  }
+  Fields fields = accelerator()->library_versions();
+  fields.insert(fields.begin(), {"GPU", accelerator()->model(device)});
+  add_variables(fields, kGpuKernelVariables);
+  return fields;
 }
 
 Fields environment_fields(Level level, c10::Device device) {
@@ -66,13 +79,10 @@ Fields environment_fields(Level level, c10::Device device) {
                    {"LibTorch", TORCH_VERSION},
                    {"BLAS", built_with(config, "Math Kernel Library")},
                    {"oneDNN", built_with(config, "MKL-DNN v")},
-                   {"C library", gnu_get_libc_version()},
-                   {"GPU", gpu_model(device)},
-                   {"detddp", DETDDP_VERSION},
-                   {"compiler", __VERSION__}};
-  for (const char* name : kKernelVariables) {
-    fields.push_back({name, variable(name).value_or("unset")});
-  }
+                   {"C library", gnu_get_libc_version()}};
+  std::ranges::copy(gpu_fields(device), std::back_inserter(fields));
+  fields.insert(fields.end(), {{"detddp", DETDDP_VERSION}, {"compiler", __VERSION__}});
+  add_variables(fields, kKernelVariables);
   if (kernel_choice_is_pinned()) {
     std::ranges::find(fields, "MKL_CBWR", &Field::name)->value = "COMPATIBLE";
   }

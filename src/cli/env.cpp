@@ -29,6 +29,10 @@ std::vector<std::string> find_warnings() {
   for (const char* name : detail::kKernelVariables) {
     warn_of(name, kPicksKernels);
   }
+  for (const char* name : detail::kGpuKernelVariables) {
+    warn_of(name, kPicksKernels);
+  }
+  warn_of("PYTORCH_TUNABLEOP_ENABLED", "may pick kernels by timing, which a Job refuses; unset it");
   for (const char* name : {"OMP_DYNAMIC", "OMP_THREAD_LIMIT", "MKL_DOMAIN_NUM_THREADS"}) {
     warn_of(name, "may override the recipe's intra-op threads; unset it");
   }
@@ -66,7 +70,7 @@ void print_environment(bool as_json) {
     return;
   }
   for (const auto& [name, value] : fields) {
-    std::cout << fmt::format("{:<28}{}\n", name, value);
+    std::cout << fmt::format("{:<34}{}\n", name, value);
   }
   for (const std::string& warning : warnings) {
     std::cout << "warning: " << warning << '\n';

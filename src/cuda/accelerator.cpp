@@ -1,9 +1,12 @@
 #include "device/accelerator.h"
 
-#include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/Context.h>
+#include <ATen/cuda/tunable/Tunable.h>
 #include <ATen/ops/empty_like.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <dlfcn.h>
 #include <nccl.h>
 
 #include "cuda/launch.h"
@@ -70,6 +73,18 @@ cudaDeviceProp properties_of(c10::Device device) {
   return properties;
 }
 
+int version_from(cudaError_t (*query)(int*)) {
+  int version = 0;
+  C10_CUDA_CHECK(query(&version));
+  return version;
+}
+
+// Not linked, which could load the toolkit's copy of a library in place of LibTorch's own.
+std::string loaded_version(const char* function) {
+  auto* const query = reinterpret_cast<std::size_t (*)()>(dlsym(RTLD_DEFAULT, function));
+  return query != nullptr ? concat(query()) : "built in";
+}
+
 class Cuda final : public Accelerator {
  public:
   c10::DeviceType type() const override { return c10::kCUDA; }
@@ -85,8 +100,22 @@ class Cuda final : public Accelerator {
     const cudaDeviceProp properties = properties_of(device);
     const at::CUDAHooksInterface& hooks = at::detail::getCUDAHooks();
     return concat(properties.name, " with ", properties.multiProcessorCount,
-                  " multiprocessors, CUDA ", hooks.versionCUDART(), ", cuDNN ",
-                  hooks.hasCuDNN() ? hooks.versionCuDNN() : 0);
+                  " multiprocessors, CUDA ", version_from(cudaRuntimeGetVersion), ", cuDNN ",
+                  hooks.hasCuDNN() ? hooks.versionRuntimeCuDNN() : 0);
+  }
+
+  Fields library_versions() const override {
+    return {{"cuBLAS", loaded_version("cublasLtGetVersion")},
+            {"CUDA driver", concat(version_from(cudaDriverGetVersion))}};
+  }
+
+  bool tunes_by_timing() const override {
+    return at::cuda::tunable::getTuningContext()->IsTunableOpEnabled();
+  }
+
+  std::int64_t failed_allocations(c10::Device device) const override {
+    at::globalContext().lazyInitDevice(c10::kCUDA);
+    return c10::cuda::CUDACachingAllocator::getDeviceStats(device.index()).num_ooms;
   }
 
   void launch(c10::Device device, const Kernel& kernel) override {

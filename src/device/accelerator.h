@@ -8,6 +8,7 @@
 
 #include "device/kernels.h"
 #include "device/nccl.h"
+#include "support/fields.h"
 
 namespace detddp::detail {
 
@@ -25,8 +26,14 @@ class Accelerator {
   virtual std::int64_t count() const = 0;
   /// The same in every process that sees this GPU, under whichever index.
   virtual std::string identity(c10::Device device) const = 0;
-  /// Whatever about a GPU and its libraries the bits depend on.
+  /// The GPU's model, with the versions of the runtime and of cuDNN that are loaded.
   virtual std::string model(c10::Device device) const = 0;
+  /// The versions of the other libraries that the bits depend on.
+  virtual Fields library_versions() const = 0;
+  /// Whether LibTorch would choose the kernels of its products by timing them.
+  virtual bool tunes_by_timing() const = 0;
+  /// The allocations that have found no memory so far.
+  virtual std::int64_t failed_allocations(c10::Device device) const = 0;
   /// On the device's current stream.
   virtual void launch(c10::Device device, const Kernel& kernel) = 0;
   /// A copy in host memory that a GPU can read while the host goes on.

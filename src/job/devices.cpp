@@ -51,6 +51,12 @@ void check_devices(const JobOptions& options) {
     fail("Job: the device ", options.device(), " was asked for, but no GPU is visible; check the ",
          "driver with nvidia-smi, and CUDA_VISIBLE_DEVICES, or use the CPU");
   }
+  if (accelerator()->tunes_by_timing()) {
+    fail(
+        "Job: TunableOp is on, and picks kernels by timing them, so the bits would differ from "
+        "run ",
+        "to run; unset PYTORCH_TUNABLEOP_ENABLED");
+  }
   std::set<std::int64_t> seen;
   for (const std::int64_t index : options.devices()) {
     if (index < 0 || index >= count || !seen.insert(index).second) {
@@ -73,20 +79,29 @@ std::vector<c10::Device> choose_devices(const JobOptions& options, Communicator&
   const Range ranks =
       Range{0, options.replicas()}.part(communicator.process(), communicator.processes());
 
-  constexpr const char* kRemedy =
-      "the bits depend on it, so choose GPUs of one model with JobOptions::devices";
   std::vector<c10::Device> devices;
   for (const std::int64_t index :
        std::span(wanted).subspan(share.begin, std::min(share.size(), ranks.size()))) {
     const c10::Device device =
         devices.emplace_back(options.device(), static_cast<c10::DeviceIndex>(index));
-    if (gpu_model(device) != gpu_model(devices.front())) {
-      fail("Job: ", device, " is a ", gpu_model(device), ", but ", devices.front(), " is a ",
-           gpu_model(devices.front()), "; ", kRemedy);
+    const std::string model = accelerator()->model(device);
+    if (const std::string first = accelerator()->model(devices.front()); model != first) {
+      fail("Job: ", device, " is a ", model, ", but ", devices.front(), " is a ", first,
+           "; the bits depend on it, so choose GPUs of one model with JobOptions::devices");
     }
   }
-  communicator.compare({"Job"}, {{"GPU", gpu_model(devices.front())}}, kRemedy);
+  communicator.compare({"Job"}, gpu_fields(devices.front()),
+                       "the bits depend on it, so give all processes GPUs of one model, the same "
+                       "libraries and the same variables");
   return devices;
+}
+
+std::int64_t failed_allocations(const std::vector<c10::Device>& devices) {
+  std::int64_t failures = 0;
+  for (const c10::Device& device : devices) {
+    failures += device.is_cpu() ? 0 : accelerator()->failed_allocations(device);
+  }
+  return failures;
 }
 
 }  // namespace detddp::detail

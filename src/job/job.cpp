@@ -88,7 +88,7 @@ Job::~Job() {
     state_->end(detail::concat("process ", process(),
                                unwinding ? " threw an exception and left the job; see its output"
                                          : " ended its Job early; all must take the same steps"));
-    state_->report_manual_seed();
+    state_->report_hazards();
     if (!unwinding) {
       state_->report_unused_slice();
     }

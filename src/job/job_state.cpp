@@ -49,6 +49,7 @@ JobState::JobState(const JobOptions& options)
       stop_after_(
           integer_variable("DETDDP_STOP_AFTER", 0, std::numeric_limits<std::int64_t>::max())),
       global_seed_(global_seed()),
+      failed_allocations_(failed_allocations(devices_)),
       drew_before_job_(has_drawn_globally()) {
   if (syncs_batchnorm()) {
     check_thread_for_each_replica("Job: under Sync");
@@ -156,7 +157,7 @@ void JobState::check_caller(std::string_view who) {
   if (portable_) {
     PortableMode::check_settings(who);
   }
-  report_manual_seed();
+  report_hazards();
 }
 
 void JobState::check_thread_for_each_replica(std::string_view when) const {
@@ -167,12 +168,20 @@ void JobState::check_thread_for_each_replica(std::string_view when) const {
   }
 }
 
-void JobState::report_manual_seed() {
+void JobState::report_hazards() {
   if (global_seed() != global_seed_) {
     global_seed_ = global_seed();
     notify("manual_seed",
            "torch::manual_seed was called while a Job lives, and has no effect on its "
            "random streams; pass the seed to JobOptions");
+  }
+  if (const std::int64_t failures = failed_allocations(devices_);
+      std::exchange(failed_allocations_, failures) < failures) {
+    notify(
+        "out of memory",
+        "a GPU ran out of memory and the run went on; if that was for a workspace, cuDNN has "
+        "silently taken another algorithm, with other bits; use more replicas or a smaller batch, "
+        "or set CUDNN_CONV_WSCAP_DBG alike for every run, to cap workspaces in MiB");
   }
 }
 

@@ -79,7 +79,8 @@ class JobState {
   void check_caller(std::string_view who);
   /// Throws `Error` if some process has more replicas than it may have threads.
   void check_thread_for_each_replica(std::string_view when) const;
-  void report_manual_seed();
+  /// Reports what has happened behind the job's back and may change its bits.
+  void report_hazards();
   /// Whether LibTorch's global generator had been drawn from when the job started.
   bool drew_before_job() const { return drew_before_job_; }
   bool has_ended() const { return ended_; }
@@ -125,6 +126,7 @@ class JobState {
   std::map<std::pair<std::string, std::string>, std::weak_ptr<Member>> members_;
   std::thread::id thread_ = std::this_thread::get_id();
   std::uint64_t global_seed_;
+  std::int64_t failed_allocations_;
   bool drew_before_job_;
   std::atomic<bool> busy_ = false;
   std::atomic<bool> ended_ = false;

@@ -27,6 +27,9 @@ class Simulator final : public detail::Accelerator {
   std::string model(c10::Device device) const override {
     return device.index() == kOddDevice ? "odd simulator" : "simulator";
   }
+  detail::Fields library_versions() const override { return {}; }
+  bool tunes_by_timing() const override { return false; }
+  std::int64_t failed_allocations(c10::Device /*device*/) const override { return 0; }
   void launch(c10::Device device, const detail::Kernel& kernel) override;
   at::Tensor pinned(const at::Tensor& tensor) override { return tensor.clone(); }
   FileNccl& nccl() override { return nccl_; }
