@@ -129,25 +129,27 @@ struct RecurrentOps {
 
 bool call_with_gpu_generator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                              torch::jit::Stack& stack, Generator& stream) {
-  const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
-  for (const char* name : {"dropout_p", "dropout"}) {
-    const auto index = op.schema().argumentIndexWithName(name);
-    if (index && arguments[*index].isDouble() && arguments[*index].toDouble() == 0) {
-      return false;
-    }
+  // Back ends differ in how many such operators one call passes through, and all take one draw.
+  thread_local bool is_seeded = false;
+  if (is_seeded) {
+    return false;
   }
+  const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   const auto* input = std::ranges::find_if(arguments, &c10::IValue::isTensor);
   if (input == arguments.end() || op.schema().argumentIndexWithName("dropout_state")) {
     fail("RandomScope: ", op.operator_name(), " keeps a random state that the replicas would ",
          "share; use torch::nn::LSTM, GRU or RNN");
   }
 
-  // Held for the launch only. One such operator may call another.
-  static std::recursive_mutex mutex;
+  // Held for the launch only.
+  static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   at::Generator global = at::globalContext().defaultGenerator(input->toTensor().device());
-  const auto restore =
-      c10::make_scope_exit([&global, state = global.get_state()] { global.set_state(state); });
+  const auto restore = c10::make_scope_exit([&global, state = global.get_state()] {
+    is_seeded = false;
+    global.set_state(state);
+  });
+  is_seeded = true;
   global.set_current_seed(stream());
   op.redispatchBoxed(keys, &stack);
   return true;

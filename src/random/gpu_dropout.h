@@ -9,7 +9,7 @@
 namespace detddp::detail {
 
 /// Calls the operator with the GPU's global generator seeded by one draw from `stream`, and then
-/// puts that generator back. Returns false, and does nothing, if the call would draw nothing.
+/// puts that generator back. Returns false, and does nothing, inside another such call.
 bool call_with_gpu_generator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                              torch::jit::Stack& stack, Generator& stream);
 

@@ -88,6 +88,15 @@ class Route {
     }
     const c10::DispatchKey key = keys.highestPriorityTypeId();
     const bool on_gpu = key == gpu_key();
+    const bool takes_no_generator = stock == nullptr && own_ == nullptr;
+    if (takes_no_generator && !draws(op, stack)) {
+      return false;
+    }
+    // Fused attention, on dense or nested tensors.
+    if (takes_no_generator && accelerator() != nullptr &&
+        keys.highestBackendKey() == c10::toBackendComponent(gpu_key())) {
+      return call_with_gpu_generator(op, keys, stack, *stream);
+    }
     if (seeded_ && !on_gpu &&
         (!has_cpu_kernel_ || keys.highestBackendKey() != c10::BackendComponent::CPUBit)) {
       fail("RandomScope: ", op.operator_name(), " on ", key,
@@ -112,16 +121,23 @@ class Route {
       }
       return on_gpu;
     }
-    return on_gpu && stock == nullptr && own_ == nullptr &&
-           call_with_gpu_generator(op, keys, stack, *stream);
+    return false;
   }
 
  private:
-  // RReLU takes a generator in eval mode too, where it must not move the stream.
+  // An operator that may draw must not move the stream when it does not: RReLU in eval mode,
+  // attention without dropout, and attention's backward pass, which is given its forward's seed.
   static bool draws(const c10::OperatorHandle& op, const torch::jit::Stack& stack) {
-    const auto& schema = op.schema();
-    const auto training = schema.argumentIndexWithName("training");
-    return !training || torch::jit::last(stack, schema.arguments().size())[*training].toBool();
+    const std::vector<c10::Argument>& arguments = op.schema().arguments();
+    const auto values = torch::jit::last(stack, arguments.size());
+    for (std::size_t index = 0; index < arguments.size(); ++index) {
+      const std::string& name = arguments[index].name();
+      if ((name == "training" && !values[index].toBool()) || name == "philox_seed" ||
+          ((name == "dropout_p" || name == "dropout") && values[index].toDouble() == 0)) {
+        return false;
+      }
+    }
+    return true;
   }
 
   OwnKernel own_;

@@ -90,6 +90,7 @@ TEST_F(DeviceKernels, SumsAreTheSerialTrees) {
 }
 
 TEST_F(DeviceKernels, FusedAttentionDrawsFromTheStreamAndLeavesTheGlobalGeneratorAlone) {
+  const Job job(on_gpus(1, {0}));
   const at::Tensor values = torch::linspace(-1, 1, 4096).view({2, 2, 16, 64}).to(gpu(), at::kHalf);
   const auto attend = [&](std::uint64_t rank) {
     const RandomScope scope(StreamKey{.rank = rank});
