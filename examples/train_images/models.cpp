@@ -42,7 +42,6 @@ nn::Sequential resnet18(std::int64_t classes) {
     model->push_back(std::make_shared<ResidualBlock>(in, out, out / in));
     in = out;
   }
-  // Adaptive pooling has no deterministic backward on a GPU.
   model->push_back(nn::Functional([](const torch::Tensor& maps) { return maps.mean({2, 3}); }));
   model->push_back(nn::Linear(in, classes));
   return model;

@@ -23,17 +23,19 @@ double learning_rate(std::int64_t step) {
 }
 
 // Shards have different numbers of tokens, so each returns its sum and its count.
-detddp::Loss predict(detddp::Replica<Gpt>& replica, const torch::data::Example<>& shard) {
-  const torch::Tensor targets = shard.target.flatten();
-  // First, while a GPU has little to finish before the host can read it.
-  const auto tokens = targets.ne(kPadding).sum().item<std::int64_t>();
-  const torch::Tensor logits = replica->forward(shard.data).flatten(0, 1);
+detddp::Loss predict(detddp::Replica<Gpt>& replica, const PaddedShard& shard) {
+  // A shard of a type of our own arrives on the CPU.
+  const auto moved = [&](const torch::Tensor& tensor) {
+    return tensor.to(replica.device(), tensor.scalar_type(), /*non_blocking=*/true);
+  };
+  const torch::Tensor targets = moved(shard.target).flatten();
+  const torch::Tensor logits = replica->forward(moved(shard.data)).flatten(0, 1);
   const torch::Tensor loss = functional::cross_entropy(
       logits, targets, functional::CrossEntropyFuncOptions().reduction(torch::kSum));
   replica.record("loss", loss);
   replica.record("correct", logits.argmax(1).eq(targets).sum());
-  replica.record("guesses", tokens);
-  return detddp::Loss::sum(loss, tokens);
+  replica.record("guesses", shard.tokens);
+  return detddp::Loss::sum(loss, shard.tokens);
 }
 
 // Only one process does this, so it takes a stream of its own.

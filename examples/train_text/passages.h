@@ -29,13 +29,18 @@ inline std::vector<std::string_view> cut_into_passages(std::string_view text, st
   return passages;
 }
 
+struct PaddedShard : torch::data::Example<> {
+  /// The targets that are not padding. Counting them on a GPU would make the host wait.
+  std::int64_t tokens = 0;
+};
+
 /// Each shard is padded to its own longest passage. The text must outlive it.
-class Passages : public torch::data::datasets::BatchDataset<Passages, torch::data::Example<>> {
+class Passages : public torch::data::datasets::BatchDataset<Passages, PaddedShard> {
  public:
   explicit Passages(std::vector<std::string_view> passages)
       : passages_(std::make_shared<const std::vector<std::string_view>>(std::move(passages))) {}
 
-  torch::data::Example<> get_batch(at::ArrayRef<std::size_t> indices) override {
+  PaddedShard get_batch(at::ArrayRef<std::size_t> indices) override {
     std::int64_t length = 0;
     for (const std::size_t index : indices) {
       length = std::max(length, std::ssize((*passages_)[index]) - 1);
@@ -51,7 +56,7 @@ class Passages : public torch::data::datasets::BatchDataset<Passages, torch::dat
         target[row][place] = static_cast<unsigned char>(passage[place + 1]);
       }
     }
-    return {tokens, targets};
+    return {{tokens, targets}, targets.ne(kPadding).sum().item<std::int64_t>()};
   }
 
   std::optional<std::size_t> size() const override { return passages_->size(); }

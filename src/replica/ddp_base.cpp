@@ -23,8 +23,10 @@ namespace {
 using detail::fail;
 using detail::kMetricKeyStart;
 
-// A float64 pair: the loss summed over items, and their count. Whole counts add up exactly.
+// In float64: the loss summed over items, and their count. Whole counts add up exactly. The count
+// stays on the host, so that no value from a GPU decides what a step does.
 constexpr const char* kLossKey = "the loss";
+constexpr const char* kCountKey = "the loss's count";
 constexpr double kMaxCount = 0x1p36;
 
 at::Tensor scalar(double value) {
@@ -67,15 +69,14 @@ void check_loss(const Loss& loss) {
 }
 
 // On a GPU it stays there, since reading it would make the host wait before it queues backward.
-at::Tensor loss_pair(const Loss& loss, double weight) {
-  if (!loss.value.is_cpu()) {
-    const at::Tensor total = loss.value.detach().reshape({1}).to(at::kDouble) * weight;
-    return at::cat({total, at::full_like(total, loss.count)});
-  }
-  at::Tensor pair = at::detail::empty_cpu({2}, at::kDouble);
-  pair.data_ptr<double>()[0] = loss.value.item<double>() * weight;
-  pair.data_ptr<double>()[1] = loss.count;
-  return pair;
+at::Tensor weighted(const at::Tensor& loss, double weight) {
+  return loss.is_cpu() ? scalar(loss.item<double>() * weight)
+                       : loss.detach().reshape({}).to(at::kDouble) * weight;
+}
+
+double total_of(detail::Pass& pass, const char* key) {
+  const auto found = pass.totals().find(key);
+  return found != pass.totals().end() ? found->second.item<double>() : 0;
 }
 
 // Records the shard's loss, and differentiates its sum over items, divided by `divisor`.
@@ -86,7 +87,8 @@ void train_on(detail::Turn& turn, Loss loss, double divisor, bool gradients) {
     return;
   }
   const double weight = loss.is_mean ? loss.count : 1;
-  turn.record(kLossKey, loss_pair(loss, weight));
+  turn.record(kLossKey, weighted(loss.value, weight));
+  turn.record(kCountKey, scalar(loss.count));
   turn.trace("loss", [&] { return detail::to_text(loss.value.item<double>()); });
   if (!gradients) {
     return;
@@ -196,11 +198,8 @@ at::Tensor DetDDPBase::run_training(const BatchShape& shape, bool by_samples,
     train_on(turn, loss_of(ReplicaBase(turn)), divisor, options.gradients);
   });
 
-  const auto recorded = pass.totals().find(kLossKey);
-  const at::Tensor pair =
-      recorded != pass.totals().end() ? recorded->second.cpu() : at::zeros({2}, at::kDouble);
-  const double loss = pair.const_data_ptr<double>()[0];
-  const double count = pair.const_data_ptr<double>()[1];
+  const double loss = total_of(pass, kLossKey);
+  const double count = total_of(pass, kCountKey);
   Metrics metrics = metrics_of(pass);
 
   detail::Accumulation* open = model_->accumulation;
