@@ -7,8 +7,8 @@
 #include <torch/library.h>
 
 #include "device/simulator/simulator.h"
-#include "device/simulator/timeline.h"
 #include "device/streams.h"
+#include "device/timeline.h"
 
 namespace detddp::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "device/simulator/simulator.h"
-#include "device/simulator/timeline.h"
+#include "device/timeline.h"
 
 namespace detddp::test {
 namespace {

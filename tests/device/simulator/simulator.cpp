@@ -1,7 +1,7 @@
 #include "device/simulator/simulator.h"
 
-#include "device/simulator/timeline.h"
 #include "device/streams.h"
+#include "device/timeline.h"
 
 namespace detddp::test {
 
