@@ -17,18 +17,7 @@ Simulator& Simulator::instance() {
 
 void Simulator::launch(c10::Device device, const detail::Kernel& kernel) {
   const auto run = [&](const auto& body) {
-    const auto access = [&](const auto* data, bool writes) {
-      Timeline::instance().access(detail::current_stream(device), data, body.count * sizeof(*data),
-                                  writes);
-    };
-    if constexpr (requires { body.operands; }) {
-      std::for_each_n(body.operands.begin(), body.operand_count,
-                      [&](const auto* data) { access(data, false); });
-    } else if constexpr (requires { body.keep; }) {
-      access(body.in, false);
-      access(body.keep, body.draws);
-    }
-    access(body.out, true);
+    record_accesses(body, detail::current_stream(device));
     const std::uint64_t threads = grid_threads;
     for (std::uint64_t thread = threads; thread-- > 0;) {
       body({thread, threads});
