@@ -61,7 +61,12 @@ void NcclTransport::in_one_group(c10::function_ref<void()> calls) {
 void NcclTransport::poll(c10::function_ref<bool()> is_done) {
   using namespace std::chrono_literals;
   const auto start = std::chrono::steady_clock::now();
-  while (!nccl_->is_ready(comm_) || !is_done()) {
+  while (true) {
+    // In this order, since an error ends the stream's work too.
+    const bool done = is_done();
+    if (nccl_->is_ready(comm_) && done) {
+      return;
+    }
     const auto waited = std::chrono::steady_clock::now() - start;
     if (waited > timeout_) {
       fail("another GPU did not answer in time; if it is only slow, raise DETDDP_TIMEOUT");
