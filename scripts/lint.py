@@ -44,6 +44,16 @@ def sources_of(unit: Path) -> list[Path]:
     return [Path(path).resolve() for path in re.findall(r'#include "(.+)"', unit.read_text())]
 
 
+def needs_cuda(file: Path) -> bool:
+    return not {"cuda", "null_gpu"}.isdisjoint(file.relative_to(ROOT).parts)
+
+
+def tidy_settings(unit: Path) -> Path:
+    """The nearest to the unit's sources. clang-tidy would look beside the unit, in the build."""
+    source = sources_of(unit)[0]
+    return next(file for folder in source.parents if (file := folder / ".clang-tidy").exists())
+
+
 def tidy_commands(files: list[Path]) -> list[list[str]]:
     # A file that both builds compile is checked as in build/.
     databases = [ROOT / folder / "compile_commands.json" for folder in ("build-cuda", "build")]
@@ -54,12 +64,15 @@ def tidy_commands(files: list[Path]) -> list[list[str]]:
     unit_of = {source: unit for unit in commands for source in sources_of(unit)}
     if not databases[0].exists():
         print("Skipping the files that need CUDA; run ./dev cuda first to check them too.")
-        files = [file for file in files if file in unit_of or file.parent.name != "cuda"]
+        files = [file for file in files if file in unit_of or not needs_cuda(file)]
     if unbuilt := [str(file) for file in files if file not in unit_of]:
         sys.exit(f"These files are in no target of build/, so they cannot be checked: {unbuilt}")
-    tidy = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+    tidy = ["clang-tidy", "--quiet"]
     units = sorted({unit_of[file] for file in files})
-    return [[*tidy, str(unit), "--", *compile_flags(commands[unit])] for unit in units]
+    return [
+        [*tidy, f"--config-file={tidy_settings(unit)}", str(unit), "--", *compile_flags(commands[unit])]
+        for unit in units
+    ]
 
 
 def main() -> int:
@@ -71,7 +84,7 @@ def main() -> int:
 
     files = [file.resolve() for file in options.files] or sorted(
         [ROOT / "dev", ROOT / ".ci" / "run"]
-        + [file for folder in SOURCE_FOLDERS for file in (ROOT / folder).rglob("*.*")]
+        + [file for folder in SOURCE_FOLDERS for file in (ROOT / folder).rglob("[!.]*.*")]
     )
     by_suffix: dict[str, list[Path]] = defaultdict(list)
     for file in files:

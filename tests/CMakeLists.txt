@@ -30,10 +30,13 @@ set(test_environment
   "LSAN_OPTIONS=print_suppressions=0:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/sanitizers/leak.supp")
 
 function(detddp_add_suite name program suite)
-  add_test(NAME ${name} COMMAND ${program} --gtest_filter=${suite}.* --gtest_brief=1)
+  if(name MATCHES "^Null")
+    set(launcher ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/null-gpu)
+  endif()
+  add_test(NAME ${name} COMMAND ${launcher} $<TARGET_FILE:${program}> --gtest_filter=${suite}.* --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "${test_environment};${ARGN}"
     SKIP_REGULAR_EXPRESSION "\\[  PASSED  \\] 0 tests\\..\\[  SKIPPED \\]")
-  if(name MATCHES "^(Slow|Gpu)")
+  if(name MATCHES "^(Slow|Gpu|Null)")
     string(TOLOWER ${CMAKE_MATCH_1} label)
     set_tests_properties(${name} PROPERTIES LABELS ${label})
   endif()
@@ -61,6 +64,7 @@ endfunction()
 file(GLOB standard_sources CONFIGURE_DEPENDS */*_test.cpp)
 file(GLOB portable_sources CONFIGURE_DEPENDS portable/*_test.cpp)
 file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS device/*.cpp)
+list(FILTER standard_sources EXCLUDE REGEX "/null_gpu/[^/]*$")
 list(REMOVE_ITEM standard_sources ${portable_sources} ${device_sources})
 detddp_add_test_program(detddp_tests SOURCES ${standard_sources} fuzz/readers.cpp fuzz/target.cpp
   LIBRARIES test_support example_parts tool_parts GTest::gtest_main)
@@ -77,6 +81,7 @@ target_link_libraries(listings PRIVATE detddp::detddp)
 target_precompile_headers(listings REUSE_FROM detddp_pch)
 
 if(DETDDP_CUDA)
+  add_subdirectory(null_gpu)
   add_test(NAME Ptx COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_BINARY_DIR}/src/cuda
            -P ${CMAKE_CURRENT_SOURCE_DIR}/device/check_ptx.cmake)
 endif()

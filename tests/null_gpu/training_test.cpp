@@ -1,0 +1,136 @@
+// The whole CUDA path, on one GPU, on four in one process, and in four processes. No value means
+// anything here: the tests look at what ran, and the fixture at what the null GPU caught.
+
+#include <c10/core/StreamGuard.h>
+
+#include "device/streams.h"
+#include "null_gpu/null_test.h"
+
+namespace detddp::test {
+namespace {
+
+using NullTraining = NullTest;
+
+struct NumberedData : torch::data::Dataset<NumberedData> {
+  Example get(std::size_t index) override {
+    return {torch::randn({kFeatures}), torch::tensor(static_cast<std::int64_t>(index))};
+  }
+  std::optional<std::size_t> size() const override { return 45; }
+};
+
+void expect_gradients(const DetDDPBase& ddp, const Job& job) {
+  for (const at::Tensor& parameter : ddp.parameters()) {
+    ASSERT_TRUE(parameter.grad().defined());
+    EXPECT_EQ(parameter.grad().device(), job.device());
+  }
+}
+
+void train_and_resume(std::int64_t gpus, BatchNormPolicy policy, const std::string& file) {
+  for (std::int64_t epoch = 0; epoch < 2; ++epoch) {
+    const Job job(on_null_gpus(7, gpus).batchnorm(policy).bucket_bytes(2048));
+    EXPECT_EQ(std::ssize(job.devices()) * job.processes(), gpus);
+    DetDDP ddp(job, noisy_net);
+    auto loader = make_data_loader(NumberedData().map(torch::data::transforms::Stack<>()),
+                                   DetSampler(job, 45, 21, SamplerOptions().shuffle(false)),
+                                   LoaderOptions().workers(2 * epoch));
+    torch::optim::AdamW optimizer(ddp.parameters());
+    Checkpoint checkpoint(job);
+    checkpoint.add(ddp).add(optimizer).add(loader);
+    if (epoch > 0) {
+      checkpoint.load(file);
+      EXPECT_EQ(optimizer.state().size(), ddp.parameters().size());
+    }
+    for (auto& batch : loader.epoch(epoch)) {
+      optimizer.zero_grad();
+      const null_gpu::Counts counts = counts_of([&] { ddp.forward_backward(batch, kClassify); });
+      EXPECT_EQ(counts.groups > 0, job.processes() > 1);
+      expect_gradients(ddp, job);
+      EXPECT_GT(counts_of([&] { ddp.step(optimizer); }).launches, 0);
+    }
+    EXPECT_EQ(ddp.steps(), 3 * (epoch + 1));
+
+    // Copies are real, so each sample can be followed to its replica's GPU.
+    const Metrics metrics = ddp.evaluate(loader.epoch(0), [](auto& replica, const Example& shard) {
+      EXPECT_EQ(replica->forward(shard.data).device(), replica.device());
+      replica.record("numbers", shard.target.cpu().sum());
+    });
+    EXPECT_EQ(metrics.sum("numbers").item<std::int64_t>(), 44 * 45 / 2);
+    checkpoint.save(file);
+  }
+}
+
+void train_in_the_drop_in_form(std::int64_t gpus) {
+  const Job job(on_null_gpus(8, gpus));
+  const c10::StreamGuard own(detail::side_stream(job.device()));
+  DetDDP ddp(job, noisy_net);
+  torch::optim::SGD sgd(ddp.parameters(), torch::optim::SGDOptions(0.1).momentum(0.9));
+  torch::optim::Adam adam(ddp.parameters());
+  torch::optim::RMSprop rmsprop(ddp.parameters());
+  for (auto* optimizer : std::array<torch::optim::Optimizer*, 3>{&sgd, &adam, &rmsprop}) {
+    const auto [data, target] = random_examples(16);
+    const at::Tensor inputs = data.to(job.device()).requires_grad_();
+    optimizer->zero_grad();
+    nn::functional::cross_entropy(ddp.forward(inputs), target.to(job.device())).backward();
+    expect_gradients(ddp, job);
+    EXPECT_EQ(inputs.grad().sizes(), inputs.sizes());
+    optimizer->step();
+  }
+  EXPECT_EQ(ddp.steps(), 3);
+}
+
+void gather_accumulate_and_fail(std::int64_t gpus) {
+  const Job job(on_null_gpus(5, gpus));
+  DetDDP ddp(job, plain_net, DetDDPOptions().gathers(true));
+  DetDDP second(job, plain_net, DetDDPOptions().gathers(true));
+  const auto [data, target] = random_examples(12);
+  const auto batch = scatter(job, data, target);
+  const auto contrast = [&](auto& replica, const Example& shard) {
+    const at::Tensor keys = replica.gather(replica->forward(shard.data));
+    EXPECT_EQ(keys.size(0), 12);
+    return replica.local(second)->forward(shard.data).mm(keys.t()).logsumexp(1).mean();
+  };
+  const auto fail_in_rank_3 = [&](auto& replica, const Example& shard) {
+    TORCH_CHECK(replica.rank() != 3, "planted");
+    return kClassify(replica, shard);
+  };
+  EXPECT_TRUE(
+      refused([&] { ddp.forward_backward(batch, fail_in_rank_3); }, {"replica 3", "planted"}));
+  ddp.accumulate([&] {
+    ddp.forward_backward(batch, contrast);
+    ddp.forward_backward(batch, contrast);
+  });
+  expect_gradients(ddp, job);
+  expect_gradients(second, job);
+  const auto values = torch::ones({job.local_ranks().size(), 3000}, job.device()).unbind();
+  EXPECT_EQ(mean(job, values).device(), job.device());
+}
+
+void run_everything(std::int64_t gpus) {
+  // Only process 0 opens the file.
+  const ScratchFolder folder;
+  for (const auto policy :
+       {BatchNormPolicy::Average, BatchNormPolicy::Broadcast, BatchNormPolicy::Sync}) {
+    train_and_resume(gpus, policy, folder.path() / "run");
+  }
+  train_in_the_drop_in_form(gpus);
+  gather_accumulate_and_fail(gpus);
+}
+
+TEST_F(NullTraining, OnOneGpu) { run_everything(1); }
+
+TEST_F(NullTraining, OnFourGpusInOneProcess) { run_everything(4); }
+
+TEST_F(NullTraining, InFourProcesses) {
+  if (in_processes(4)) {
+    run_everything(4);
+  }
+}
+
+TEST_F(NullTraining, InTwoProcessesWithTwoGpusEach) {
+  if (in_processes(2)) {
+    run_everything(4);
+  }
+}
+
+}  // namespace
+}  // namespace detddp::test
