@@ -70,7 +70,13 @@ def tidy_commands(files: list[Path]) -> list[list[str]]:
     tidy = ["clang-tidy", "--quiet"]
     units = sorted({unit_of[file] for file in files})
     return [
-        [*tidy, f"--config-file={tidy_settings(unit)}", str(unit), "--", *compile_flags(commands[unit])]
+        [
+            *tidy,
+            f"--config-file={tidy_settings(unit)}",
+            str(unit),
+            "--",
+            *compile_flags(commands[unit]),
+        ]
         for unit in units
     ]
 
