@@ -77,6 +77,10 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
       return answer(value, properties.minor);
     case cudaDevAttrMultiProcessorCount:
       return answer(value, properties.multiProcessorCount);
+    case cudaDevAttrWarpSize:
+      return answer(value, properties.warpSize);
+    case cudaDevAttrMaxThreadsPerBlock:
+      return answer(value, properties.maxThreadsPerBlock);
     case cudaDevAttrMaxGridDimX:
       return answer(value, properties.maxGridSize[0]);
     case cudaDevAttrMaxThreadsPerMultiProcessor:
