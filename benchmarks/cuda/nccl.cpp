@@ -1,4 +1,5 @@
-// detddp's fixed-order sum beside ncclAllReduce, over all GPUs. `--count` only prints their number.
+// detddp's fixed-order sum beside ncclAllReduce. Launch one process for each GPU. `--count`
+// only prints their number, and NCCL's version.
 
 #include <c10/cuda/CUDAStream.h>
 #include <detddp/detddp.h>
@@ -20,51 +21,54 @@ void check(ncclResult_t result) {
   }
 }
 
-void measure(int gpus) {
-  const detddp::Job job(detddp::JobOptions(1, gpus).device(torch::kCUDA));
-  std::vector<torch::Tensor> values;
-  for (const c10::Device& device : job.devices()) {
-    values.push_back(torch::zeros({kNumbers}, device));
-  }
-  std::vector<ncclComm_t> comms(gpus);
-  check(ncclCommInitAll(comms.data(), gpus, nullptr));
+void measure(const detddp::Job& job) {
+  ncclUniqueId id{};
+  check(ncclGetUniqueId(&id));
+  const torch::Tensor id_bytes = torch::from_blob(&id, {sizeof(id)}, torch::kByte);
+  id_bytes.copy_(detddp::broadcast(job, id_bytes));
+  ncclComm_t communicator = nullptr;
+  check(ncclCommInitRank(&communicator, static_cast<int>(job.processes()), id,
+                         static_cast<int>(job.process())));
+
+  const torch::Tensor values = torch::zeros({kNumbers}, job.device());
   const auto all_reduce = [&] {
-    check(ncclGroupStart());
-    for (int gpu = 0; gpu < gpus; ++gpu) {
-      void* data = values[gpu].data_ptr();
-      check(ncclAllReduce(data, data, kNumbers, ncclFloat, ncclSum, comms[gpu],
-                          c10::cuda::getCurrentCUDAStream(values[gpu].device().index())));
-    }
-    check(ncclGroupEnd());
+    check(ncclAllReduce(values.data_ptr(), values.data_ptr(), kNumbers, ncclFloat, ncclSum,
+                        communicator, c10::cuda::getCurrentCUDAStream()));
   };
   const auto milliseconds_of = [&](const auto& reduce) {
+    detddp::barrier(job);
     return 1e3 * bench::seconds_of([&] {
              reduce();
-             for (int gpu = 0; gpu < gpus; ++gpu) {
-               torch::cuda::synchronize(gpu);
-             }
+             torch::cuda::synchronize();
            });
   };
   const auto [ours, theirs] = bench::side_by_side(
-      61, [&] { return milliseconds_of([&] { detddp::sum(job, values); }); },
+      61, [&] { return milliseconds_of([&] { detddp::sum(job, {values}); }); },
       [&] { return milliseconds_of(all_reduce); });
-  std::cout << fmt::format(
-      "25 MB on {} GPUs: detddp {:.2f} ms, ncclAllReduce {:.2f} ms, ratio {:.2f}\n", gpus, ours,
-      theirs, ours / theirs);
-  std::ranges::for_each(comms, ncclCommDestroy);
+  if (job.process() == 0) {
+    std::cout << fmt::format(
+        "25 MB on {} GPUs: detddp {:.2f} ms, ncclAllReduce {:.2f} ms, ratio {:.2f}\n",
+        job.processes(), ours, theirs, ours / theirs);
+  }
+  check(ncclCommDestroy(communicator));
 }
 
 }  // namespace
 
 int main(int argc, char** /*argv*/) try {
-  const auto gpus = static_cast<int>(detddp::available_gpus());
+  const std::int64_t gpus = detddp::available_gpus();
   if (argc > 1) {
-    std::cout << gpus << '\n';
-  } else if (gpus < 2) {
-    std::cout << "Skipped the comparison with ncclAllReduce, which needs two GPUs.\n";
-  } else {
-    measure(gpus);
+    int version = 0;
+    check(ncclGetVersion(&version));
+    std::cout << fmt::format("{} GPUs, NCCL {}\n", gpus, version);
+    return 0;
   }
+  const detddp::Job job(
+      detddp::JobOptions(1, std::max<std::int64_t>(gpus, 1)).device(torch::kCUDA));
+  if (job.processes() != gpus) {
+    throw std::runtime_error(fmt::format("start it as: detddp run -n {} -- bench_nccl", gpus));
+  }
+  measure(job);
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';
   return 2;

@@ -7,12 +7,11 @@
 #include <iostream>
 
 #include "timing.h"
-#include "train/workloads.h"
+#include "train/steps.h"
 
 namespace bench {
 namespace {
 
-constexpr int kBatches = 8;
 constexpr int kWarmUpSteps = 5;
 
 struct Settings {
@@ -20,52 +19,39 @@ struct Settings {
   double seconds = 5;
   bool portable = false;
   bool plain = false;
+  bool step_time = false;
   c10::DeviceType device = c10::kCPU;
   std::optional<std::int64_t> replicas;
   std::optional<std::int64_t> threads;
 };
 
-torch::data::Example<> moved(const torch::data::Example<>& batch, c10::Device device) {
-  return {batch.data.to(device), batch.target.to(device)};
-}
-
 // `agreed` turns one process's view of the clock into that of all.
-template <typename Step, typename Agree>
-double steps_per_second(double seconds, const Step& step, const Agree& agreed) {
-  int steps = 0;
+template <typename Agree>
+std::string measure(const Settings& settings, const Stepper& stepper, const Agree& agreed) {
   const auto take = [&](int count) {
-    return mean_seconds(count, [&] { step(steps++ % kBatches); });
+    return seconds_of([&] {
+             for (int step = 0; step < count; ++step) {
+               stepper.step();
+             }
+             if (settings.device == c10::kCUDA) {
+               torch::cuda::synchronize();
+             }
+           }) /
+           count;
   };
   take(kWarmUpSteps);
-  return 1 / take(std::max(1, static_cast<int>(seconds / agreed(take(kWarmUpSteps)))));
+  const double seconds =
+      take(std::max(1, static_cast<int>(settings.seconds / agreed(take(kWarmUpSteps)))));
+  return settings.step_time
+             ? fmt::format("{:.3f} ms a step\n", 1e3 * seconds)
+             : fmt::format("{:.1f} samples/s\n", static_cast<double>(stepper.samples) / seconds);
 }
 
-// With several shards, this is ordinary gradient accumulation.
 void measure_plain(const Settings& settings) {
-  const std::int64_t shards = settings.replicas.value_or(1);
   at::set_num_threads(static_cast<int>(settings.threads.value_or(2)));
-  auto model = settings.workload.make_model();
-  model->to(settings.device);
-  const auto optimizer = settings.workload.make_optimizer(model->parameters());
-  std::vector<torch::data::Example<>> batches(kBatches);
-  std::ranges::generate(batches,
-                        [&] { return moved(settings.workload.make_batch(), settings.device); });
-  const auto step = [&](int index) {
-    const auto data = batches[index].data.chunk(shards);
-    const auto targets = batches[index].target.chunk(shards);
-    optimizer->zero_grad();
-    torch::Tensor loss;
-    for (std::size_t shard = 0; shard < data.size(); ++shard) {
-      loss = loss_of(model->forward(data[shard]), targets[shard]) / shards;
-      loss.backward();
-    }
-    // As forward_backward does. Without it the clock would not wait for a GPU.
-    loss.item();
-    optimizer->step();
-  };
-  const double rate = steps_per_second(settings.seconds, step, std::identity());
-  std::cout << fmt::format("{:.1f} samples/s\n",
-                           rate * static_cast<double>(batches[0].data.size(0)));
+  const Stepper stepper =
+      plain_stepper(settings.workload, settings.replicas.value_or(1), settings.device);
+  std::cout << measure(settings, stepper, std::identity());
 }
 
 void measure_detddp(const Settings& settings) {
@@ -74,25 +60,12 @@ void measure_detddp(const Settings& settings) {
           .device(settings.device)
           .threads(settings.threads)
           .level(settings.portable ? detddp::Level::Portable : detddp::Level::Standard));
-  detddp::DetDDP ddp(job, [&] { return settings.workload.make_model(); });
-  const auto optimizer = settings.workload.make_optimizer(ddp.parameters());
-  std::vector<detddp::Batch<torch::data::Example<>>> batches(kBatches);
-  std::ranges::generate(batches, [&] {
-    const torch::data::Example<> whole = moved(settings.workload.make_batch(), settings.device);
-    return detddp::scatter(job, whole.data, whole.target);
-  });
-  const auto step = [&](int index) {
-    optimizer->zero_grad();
-    ddp.forward_backward(batches[index], [](auto& replica, auto& shard) {
-      return loss_of(replica->forward(shard.data), shard.target);
-    });
-    ddp.step(*optimizer);
-  };
-  const double rate = steps_per_second(settings.seconds, step, [&](double seconds) {
-    return detddp::broadcast(job, torch::tensor(seconds)).item<double>();
-  });
+  const std::string line =
+      measure(settings, detddp_stepper(settings.workload, job), [&](double seconds) {
+        return detddp::broadcast(job, torch::tensor(seconds)).item<double>();
+      });
   if (job.process() == 0) {
-    std::cout << fmt::format("{:.1f} samples/s\n", rate * static_cast<double>(batches[0].size()));
+    std::cout << line;
   }
 }
 
@@ -115,6 +88,7 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(1, 1024));
   app.add_flag("--portable", settings.portable, "At level Portable")
       ->excludes(app.add_flag("--plain", settings.plain, "In plain LibTorch, without detddp"));
+  app.add_flag("--step-time", settings.step_time, "Print a step's time, not the throughput");
   app.add_flag_callback("--gpu", [&] { settings.device = c10::kCUDA; }, "On the GPUs");
   try {
     app.parse(argc, argv);

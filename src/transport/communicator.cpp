@@ -139,6 +139,7 @@ void Communicator::exchange(std::vector<Send> sends, std::vector<Receive> receiv
     bytes_sent_ += send.bytes.size();
   }
   if (!sends.empty() || !receives.empty()) {
+    ++rounds_;
     transport_->exchange(sends, receives);
   }
 }

@@ -45,6 +45,8 @@ class Communicator {
   void broadcast(std::span<std::byte> bytes, std::int64_t root);
 
   std::uint64_t bytes_sent() const { return bytes_sent_; }
+  /// How often it has waited for the transport.
+  std::int64_t rounds() const { return rounds_; }
   void close(const std::string& reason) noexcept;
 
  private:
@@ -52,6 +54,7 @@ class Communicator {
   std::int64_t process_ = 0;
   std::int64_t processes_ = 1;
   std::uint64_t bytes_sent_ = 0;
+  std::int64_t rounds_ = 0;
 };
 
 }  // namespace detddp::detail
