@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs environment.yml into .env/, or with "-cuda" environment-cuda.yml into .env-cuda/, unless
-# it is already there.
+# Installs environment.yml into .env/, or with a suffix such as "-cuda" environment-cuda.yml into
+# .env-cuda/, unless it is already there.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -15,7 +15,7 @@ if [[ $PWD == *[[:space:]]* ]]; then
   exit 2
 fi
 
-echo "Installing LibTorch and the tools into .env${1:-}/ (several GB)" >&2
+echo "Installing $file into .env${1:-}/" >&2
 # So that the CUDA packages install on a machine without a GPU.
 export CONDA_OVERRIDE_CUDA=13.0
 rm -rf "$prefix"
