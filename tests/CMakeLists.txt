@@ -85,6 +85,7 @@ if(DETDDP_CUDA)
   add_test(NAME Ptx COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_BINARY_DIR}/src/cuda
            -P ${CMAKE_CURRENT_SOURCE_DIR}/device/check_ptx.cmake)
 endif()
+add_test(NAME CheckScript COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/scripts/gpu_check_test.py)
 if(DETDDP_INSTALL)
   add_test(NAME SlowPackage COMMAND ${PROJECT_SOURCE_DIR}/scripts/check_consumer.sh package ${PROJECT_BINARY_DIR})
   set_tests_properties(SlowPackage PROPERTIES LABELS slow)
