@@ -110,10 +110,10 @@ void Exchange::finish() {
   }
 }
 
-// The first stream has waited for the others, since every sum ends there.
+// On every GPU, since the values that a stream still reads may be the caller's to overwrite.
 void Exchange::join_streams() const {
-  if (!streams_.empty()) {
-    order_after(current_stream(device()), streams_.front());
+  for (const c10::Stream& stream : streams_) {
+    order_after(current_stream(stream.device()), stream);
   }
 }
 

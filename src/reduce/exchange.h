@@ -64,7 +64,7 @@ class Exchange {
   void finish();
   /// Ends all connections. Whoever still waits for this process fails with `reason`.
   void close(const std::string& reason) noexcept;
-  /// Makes the current stream wait for what `streams()` have been given.
+  /// Makes the current streams wait for what `streams()` have been given.
   void join_streams() const;
 
  private:

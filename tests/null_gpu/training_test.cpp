@@ -101,8 +101,17 @@ void gather_accumulate_and_fail(std::int64_t gpus) {
   });
   expect_gradients(ddp, job);
   expect_gradients(second, job);
-  const auto values = torch::ones({job.local_ranks().size(), 3000}, job.device()).unbind();
+}
+
+// The caller's tensors are summed where they lie, and are the caller's again at once.
+void average_and_overwrite(std::int64_t gpus) {
+  const Job job(on_null_gpus(gpus, gpus));
+  std::vector<at::Tensor> values;
+  for (const c10::Device& device : job.devices()) {
+    values.push_back(torch::ones({3000}, device));
+  }
   EXPECT_EQ(mean(job, values).device(), job.device());
+  std::ranges::for_each(values, &at::Tensor::zero_);
 }
 
 void run_everything(std::int64_t gpus) {
@@ -114,6 +123,7 @@ void run_everything(std::int64_t gpus) {
   }
   train_in_the_drop_in_form(gpus);
   gather_accumulate_and_fail(gpus);
+  average_and_overwrite(gpus);
 }
 
 TEST_F(NullTraining, OnOneGpu) { run_everything(1); }
