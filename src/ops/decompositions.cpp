@@ -19,30 +19,47 @@ using Outputs = std::vector<c10::IValue>;
 // An axis's matrix is dense, and takes 256 MiB in float32 at this length.
 constexpr std::int64_t kMaxResampledLength = 8192;
 
-// Only the reduction uses atomics, so the losses are taken one by one and summed.
+// Only the reduction uses atomics, so the losses are taken one by one and summed. `a` is (input,
+// target, weight, reduction, ignored index).
+at::Tensor total_loss(const at::Tensor& scores, Operands a) {
+  return std::get<0>(at::nll_loss2d_forward(scores, a[1].toTensor(), a[2].toOptional<at::Tensor>(),
+                                            at::Reduction::None, a[4].toInt()))
+      .sum(at::toOpMathType(scores.scalar_type()));
+}
+
+// With every score -1, each loss is its target's weight.
+at::Tensor total_weight(Operands a) {
+  const at::Tensor& input = a[0].toTensor();
+  return total_loss(at::full({}, -1, input.options()).expand(input.sizes()), a);
+}
+
 Outputs nll_loss2d(Operands a) {
   const at::Tensor& input = a[0].toTensor();
-  const at::Tensor& target = a[1].toTensor();
-  const auto weight = a[2].toOptional<at::Tensor>();
   const std::int64_t reduction = a[3].toInt();
-  const std::int64_t ignored = a[4].toInt();
   if (reduction == at::Reduction::None) {
     return {};
   }
-  const at::ScalarType wide = at::toOpMathType(input.scalar_type());
-  const auto total = [&](const at::Tensor& scores) {
-    return std::get<0>(at::nll_loss2d_forward(scores, target, weight, at::Reduction::None, ignored))
-        .sum(wide);
-  };
-  const at::Tensor loss = total(input);
-  // With every score -1, each loss is its target's weight.
-  const at::Tensor total_weight = total(at::full({}, -1, input.options()).expand(input.sizes()));
-  return {(reduction == at::Reduction::Mean ? loss / total_weight : loss).to(input.scalar_type()),
-          total_weight.to(input.scalar_type())};
+  const at::Tensor loss = total_loss(input, a);
+  const at::Tensor weight = total_weight(a);
+  return {(reduction == at::Reduction::Mean ? loss / weight : loss).to(input.scalar_type()),
+          weight.to(input.scalar_type())};
+}
+
+// The saved total weight has the input's dtype, and one image's pixels overflow float16.
+Outputs nll_loss2d_backward(Operands gradient_first) {
+  const at::Tensor& gradient = gradient_first[0].toTensor();
+  const Operands a = gradient_first.slice(1);
+  if (a[3].toInt() != at::Reduction::Mean || !c10::isReducedFloatingType(gradient.scalar_type())) {
+    return {};
+  }
+  return {at::nll_loss2d_backward((gradient / total_weight(a)).to(gradient.scalar_type()),
+                                  a[0].toTensor(), a[1].toTensor(), a[2].toOptional<at::Tensor>(),
+                                  at::Reduction::Sum, a[4].toInt(), a[5].toTensor())};
 }
 
 // Resampling multiplies each axis by a matrix, so its backward pass multiplies by the transposes.
 // `forward(input, output sizes, settings...)` yields the matrices, when it is given an identity.
+// `settings` are align_corners and each axis's scale, or none.
 Outputs resample_backward(const c10::OperatorHandle& forward, const at::Tensor& gradient,
                           at::IntArrayRef input_sizes, Operands settings) {
   const std::int64_t axes = std::ssize(input_sizes);
@@ -65,7 +82,12 @@ Outputs resample_backward(const c10::OperatorHandle& forward, const at::Tensor& 
     sizes[axis] = output_sizes[axis];
 
     torch::jit::Stack stack{at::eye(length, result.options()).view(shape), sizes};
-    stack.insert(stack.end(), settings.begin(), settings.end());
+    if (!settings.empty()) {
+      // Only this axis's scale. With the others, CUDA's kernels would read past their one value.
+      stack.push_back(settings.front());
+      stack.resize(stack.size() + axes);
+      torch::jit::peek(stack, axis, axes) = settings[1 + axis];
+    }
     forward.callBoxed(stack);
     const at::Tensor matrix = stack.front()
                                   .toTensor()
@@ -104,6 +126,7 @@ void decompose(const std::string& name, Decomposition decomposition) {
 
 bool register_decompositions() {
   decompose("nll_loss2d_forward", nll_loss2d);
+  decompose("nll_loss2d_backward", nll_loss2d_backward);
   for (const std::string name :
        {"upsample_linear1d", "upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d",
         "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"}) {

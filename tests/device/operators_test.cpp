@@ -54,6 +54,18 @@ TEST_F(DeviceOperators, CrossEntropyOnThreeToFiveDimensionsIsTheCpus) {
   }
 }
 
+TEST_F(DeviceOperators, AMeanOverMorePixelsThanFloat16CanCountKeepsItsGradient) {
+  const Job job(on_gpus(1, {0}));
+  const at::Tensor scores = torch::randn({1, 2, 300, 300}).to(at::kHalf);
+  const at::Tensor target = torch::randint(2, {1, 300, 300}, at::kLong);
+  const auto gradient_of = [&](const at::Tensor& values) {
+    const at::Tensor leaf = values.detach().requires_grad_();
+    (at::nll_loss2d(leaf, target.to(leaf.device())) * 1024).backward();
+    return leaf.grad();
+  };
+  EXPECT_TRUE(close_to(gradient_of(scores.to(gpu())), gradient_of(scores.to(at::kDouble)), 1e-3));
+}
+
 TEST_F(DeviceOperators, InterpolationAndAdaptivePoolingHaveTheCpusGradients) {
   const Job job(on_gpus(1, {0}));
   const std::array<std::pair<int, functional::InterpolateFuncOptions::mode_t>, 4> modes = {
