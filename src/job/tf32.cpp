@@ -1,59 +1,57 @@
 #include "job/tf32.h"
 
+#include <utility>
+
 namespace detddp::detail {
 namespace {
 
-using Precisions = std::array<at::Float32Precision, 3>;
+using Precision = at::Float32Precision;
 
-constexpr std::array kTf32Ops = {at::Float32Op::MATMUL, at::Float32Op::CONV, at::Float32Op::RNN};
+constexpr std::array<std::pair<at::Float32Backend, at::Float32Op>, 4> kPrecisionKeys = {
+    {{at::Float32Backend::CUDA, at::Float32Op::MATMUL},
+     {at::Float32Backend::CUDA, at::Float32Op::CONV},
+     {at::Float32Backend::CUDA, at::Float32Op::RNN},
+     {at::Float32Backend::MKLDNN, at::Float32Op::MATMUL}}};
 
-void set_precisions(const Precisions& precisions) {
-  for (std::size_t index = 0; index < kTf32Ops.size(); ++index) {
-    at::globalContext().setFloat32Precision(at::Float32Backend::CUDA, kTf32Ops[index],
-                                            precisions[index]);
+void set_precisions(const std::array<Precision, 4>& precisions) {
+  for (std::size_t index = 0; index < kPrecisionKeys.size(); ++index) {
+    const auto [backend, op] = kPrecisionKeys[index];
+    at::globalContext().setFloat32Precision(backend, op, precisions[index]);
   }
 }
 
-// The older getters throw while their flag disagrees with the precisions. That is the only way to
-// read the flag.
-template <typename Getter>
-bool disagrees(const Getter& getter) {
-  try {
-    getter();
-    return false;
-  } catch (const c10::Error&) {
-    return true;
-  }
-}
-
-void set_flags(bool cublas, bool cudnn, bool on) {
-  if (cublas) {
-    at::globalContext().setAllowTF32CuBLAS(on);
-  }
-  if (cudnn) {
-    at::globalContext().setAllowTF32CuDNN(on);
-  }
+void set_gpu_precision(Precision precision) {
+  set_precisions({precision, precision, precision, Precision::IEEE});
 }
 
 }  // namespace
 
-Tf32Guard::Tf32Guard(bool on) : on_(on) {
-  const at::Context& context = at::globalContext();
-  for (std::size_t index = 0; index < kTf32Ops.size(); ++index) {
-    outer_[index] = context.float32Precision(at::Float32Backend::CUDA, kTf32Ops[index]);
+Tf32Guard::Tf32Guard(bool on) {
+  at::Context& context = at::globalContext();
+  for (std::size_t index = 0; index < kPrecisionKeys.size(); ++index) {
+    const auto [backend, op] = kPrecisionKeys[index];
+    outer_[index] = context.float32Precision(backend, op);
   }
-  Precisions wanted{};
-  wanted.fill(on ? at::Float32Precision::TF32 : at::Float32Precision::IEEE);
-  set_precisions(wanted);
-  changed_cublas_flag_ = disagrees([&] { return context.allowTF32CuBLAS(); });
-  changed_cudnn_flag_ = disagrees([&] { return context.allowTF32CuDNN(); });
-  set_flags(changed_cublas_flag_, changed_cudnn_flag_, on);
-  // Again, since a flag that is turned off makes its operators inherit the general precision.
-  set_precisions(wanted);
+  // The older getters throw while they disagree with the precisions. At full precision the first
+  // never does, and the second only if its flag is on.
+  set_gpu_precision(Precision::IEEE);
+  outer_products_ = context.float32MatmulPrecision();
+  try {
+    outer_cudnn_ = context.allowTF32CuDNN();
+  } catch (const c10::Error&) {
+    outer_cudnn_ = true;
+  }
+
+  context.setAllowTF32CuBLAS(on);
+  context.setAllowTF32CuDNN(on);
+  // Last, since a flag that is turned off makes its operators inherit the general precision.
+  set_gpu_precision(on ? Precision::TF32 : Precision::IEEE);
 }
 
 Tf32Guard::~Tf32Guard() {
-  set_flags(changed_cublas_flag_, changed_cudnn_flag_, !on_);
+  constexpr std::array kNames = {"highest", "high", "medium"};
+  at::globalContext().setFloat32MatmulPrecision(kNames[static_cast<std::size_t>(outer_products_)]);
+  at::globalContext().setAllowTF32CuDNN(outer_cudnn_);
   set_precisions(outer_);
 }
 

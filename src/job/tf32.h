@@ -7,7 +7,8 @@
 namespace detddp::detail {
 
 /// While it lives, cuBLAS and cuDNN use TF32 or not, whichever of LibTorch's two interfaces the
-/// user has set it through. The getters of both agree with it.
+/// user has set it through. The getters of both agree with it. The older one also covers the CPU's
+/// products, which are therefore held to full precision.
 class Tf32Guard {
  public:
   explicit Tf32Guard(bool on);
@@ -16,11 +17,10 @@ class Tf32Guard {
   Tf32Guard& operator=(const Tf32Guard&) = delete;
 
  private:
-  bool on_;
-  std::array<at::Float32Precision, 3> outer_{};
-  /// Whether the older interface's flags had to change.
-  bool changed_cublas_flag_;
-  bool changed_cudnn_flag_;
+  std::array<at::Float32Precision, 4> outer_{};
+  /// The older interface's flags.
+  at::Float32MatmulPrecision outer_products_;
+  bool outer_cudnn_;
 };
 
 }  // namespace detddp::detail

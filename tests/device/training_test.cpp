@@ -150,6 +150,19 @@ TEST_F(DeviceTraining, SetsTf32AfterTheUserChoseItThroughTheNewerInterface) {
   context.setFloat32Precision(at::Float32Backend::CUDA, Op::ALL, Precision::NONE);
 }
 
+TEST_F(DeviceTraining, ItsEndRestoresEachPrecisionOfProducts) {
+  at::Context& context = at::globalContext();
+  for (const char* name : {"medium", "high", "highest"}) {
+    context.setFloat32MatmulPrecision(name);
+    const at::Float32MatmulPrecision chosen = context.float32MatmulPrecision();
+    {
+      const Job job(on_gpus(2, {0}));
+      EXPECT_EQ(context.float32MatmulPrecision(), at::Float32MatmulPrecision::HIGHEST);
+    }
+    EXPECT_EQ(context.float32MatmulPrecision(), chosen);
+  }
+}
+
 // It runs the CPU's operators, so whatever differed would be a fault of the GPU path.
 TEST_F(SimulatedTraining, GivesTheCpusDigest) {
   for (const BatchNormPolicy policy : kAllPolicies) {
