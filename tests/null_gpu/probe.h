@@ -4,7 +4,8 @@
 // NCCL, under the real CUDA LibTorch. It does copies and runs no kernel, so it proves control flow
 // and no value. `null-gpu PROGRAM` runs a program on it.
 //
-// It prints each misuse that it sees, and then ends the process with status 70 in place of its own.
+// It prints each misuse that it sees, and the process then exits with status 70 in place of its
+// own.
 //
 //   NULL_GPU_COUNT    The number of GPUs; by default 4
 //   NULL_GPU_TIMEOUT  The seconds that a transfer may wait for its match; by default 120
