@@ -17,7 +17,7 @@ def layouts(programs: Path) -> dict[str, list[str]]:
             "2 processes, 64 KiB buckets": [*in_two, *train, "--bucket-kb", "64"],
         }
     # NCCL lets two processes share a GPU only if they seem to be on different hosts.
-    apart = ["sh", "-c", 'NCCL_HOSTID=$RANK NCCL_SOCKET_IFNAME=lo exec "$@"', "sh"]
+    apart = ["sh", "-c", 'NCCL_HOSTID=$RANK NCCL_NET=Socket NCCL_SOCKET_IFNAME=lo exec "$@"', "sh"]
     return {
         "1 GPU, no loader workers": [*train, "--devices", "0", "--workers", "0"],
         "all GPUs, 4 loader workers": [*train, "--workers", "4"],

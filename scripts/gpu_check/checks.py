@@ -57,7 +57,7 @@ class Checks:
 
     def sharing_a_card(self, *command: str | Path) -> Command:
         # NCCL lets two processes share a GPU only if they seem to be on different hosts.
-        apart = ["sh", "-c", 'NCCL_HOSTID=$RANK exec "$@"', "sh"]
+        apart = ["sh", "-c", 'NCCL_HOSTID=$RANK NCCL_NET=Socket exec "$@"', "sh"]
         return self.launched(2, *apart, *command, "--devices", "0")
 
     def suite(self, name: str, runner: Runner) -> str:
@@ -69,22 +69,25 @@ class Checks:
         sanitizer = tool("compute-sanitizer")
         if not sanitizer:
             raise Skipped("compute-sanitizer is not on PATH")
-        status, output = runner.attempt(
-            [
-                *ON_A_CARD,
-                # Each tensor then has an allocation of its own, whose end the tool knows.
-                "PYTORCH_NO_CUDA_MEMORY_CACHING=1",
-                *(sanitizer, "--tool", "memcheck", "--error-exitcode", "1"),
-                *("--report-api-errors", "no", "--kernel-name", "kns=detddp"),
-                self.program("device_tests"),
-                "--gtest_filter=DeviceKernels.RandomValues*:DeviceKernels.Sums*",
-            ]
-        )
+        memcheck: Command = [
+            *ON_A_CARD,
+            # Each tensor then has an allocation of its own, whose end the tool knows.
+            "PYTORCH_NO_CUDA_MEMORY_CACHING=1",
+            *(sanitizer, "--tool", "memcheck", "--error-exitcode", "1"),
+            *("--report-api-errors", "no"),
+            # The decomposed backward pass of interpolation gives the latter unusual shapes.
+            *("--kernel-name", "kns=detddp", "--kernel-name", "kns=upsample"),
+            self.program("device_tests"),
+        ]
+        _, output = runner.attempt([*memcheck, "overrun"])
         if "Device not supported" in output:
             raise Skipped("compute-sanitizer does not support this device or sandbox")
-        if status != 0:
-            raise Failed(f"status {status}: {telling_line(output)}")
-        return f"{tests_in(output)}, {find(r'ERROR SUMMARY: (0 errors)', output)}"
+        if "Invalid __global__" not in output:
+            raise Failed(f"it missed a planted overrun: {telling_line(output)}")
+        output = runner.run(
+            *memcheck, "--gtest_filter=Device*.RandomValues*:Device*.Sums*:Device*.Interpolation*"
+        )
+        return f"{tests_in(output)}, {find(r'ERROR SUMMARY: (0 errors)', output)}; a planted overrun is caught"
 
     def layouts(self, recipe: list[str], runner: Runner) -> str:
         train: Command = [self.program(recipe[0]), *recipe[1:]]

@@ -40,7 +40,7 @@ def environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith(FOREIGN_VARIABLES) and name not in ("RANK", "WORLD_SIZE")
     }
-    return kept | {"NCCL_SOCKET_IFNAME": "lo", "DETDDP_TIMEOUT": "60"}
+    return {"NCCL_DEBUG": "WARN"} | kept | {"NCCL_SOCKET_IFNAME": "lo", "DETDDP_TIMEOUT": "30"}
 
 
 def end(process: subprocess.Popen[bytes]) -> None:
@@ -105,6 +105,6 @@ def run_check(name: str, check: Callable[[Runner], str], log: Path, seconds: flo
         status, detail = "passed", check(Runner(log, start + seconds))
     except Skipped as reason:
         status, detail = "skipped", str(reason)
-    except (Failed, OSError) as error:
+    except Exception as error:
         status, detail = "FAILED", f"{error} (see {log.name})"
     return Result(name, status, time.monotonic() - start, detail)

@@ -1,4 +1,5 @@
-// `device_tests train GPUS` is one process of a test's job. Anything else goes to GoogleTest.
+// `device_tests train GPUS` is one process of a test's job, and `device_tests overrun` is a planted
+// fault for compute-sanitizer. Anything else goes to GoogleTest.
 
 #include <iostream>
 #include <numeric>
@@ -20,6 +21,14 @@ int main(int argc, char** argv) try {
   namespace test = detddp::test;
   if (!test::on_real_gpus()) {
     test::Simulator::instance();
+  }
+  if (argc == 2 && std::string_view(argv[1]) == "overrun") {
+    const at::Tensor values = torch::zeros({8}, test::gpu());
+    auto* data = values.data_ptr<float>();
+    detddp::detail::accelerator()->launch(
+        test::gpu(), detddp::detail::SumKernel<float>{{data, data}, {0, 1}, 2, data, 9});
+    values.cpu();
+    return 0;
   }
   if (argc != 3 || std::string_view(argv[1]) != "train") {
     testing::InitGoogleTest(&argc, argv);

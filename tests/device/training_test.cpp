@@ -32,8 +32,9 @@ TEST_F(DeviceTraining, GivesThatDigestInSeveralProcesses) {
   const std::string expected =
       train_on_gpus(1, BatchNormPolicy::Average) + train_on_gpus(1, BatchNormPolicy::Sync) + "\n";
   // NCCL lets two processes share a GPU only if they seem to be on different hosts.
-  const Arguments apart = {"sh", "-c",
-                           R"(export NCCL_HOSTID=$RANK NCCL_SOCKET_IFNAME=lo; exec "$@")", "sh"};
+  const Arguments apart = {
+      "sh", "-c", R"(export NCCL_HOSTID=$RANK NCCL_NET=Socket NCCL_SOCKET_IFNAME=lo; exec "$@")",
+      "sh"};
   const Arguments train = {program("device_tests"), "train", std::to_string(gpus)};
   const Outcome outcome =
       run(launched(2, gpus == 1 ? apart + train : train), {{"NCCL_DEBUG_FILE", "/dev/stderr"}});

@@ -21,7 +21,10 @@ esac
 """
 PROGRAMS = {
     "nvidia-smi": '[ "$CARDS" = 0 ] || echo "Stand-in card, 1.2, 80 MiB, 9.0"',
-    "compute-sanitizer": 'echo "[  PASSED  ] 2 tests."; echo "ERROR SUMMARY: 0 errors"',
+    "compute-sanitizer": """
+        case "$*" in *overrun) echo "${OVERRUN:-Invalid __global__ read}"; exit 1 ;; esac
+        echo "[  PASSED  ] 2 tests."; echo "ERROR SUMMARY: 0 errors"
+    """,
     "bench_nccl": 'echo "${GPUS:-1} GPUs, NCCL 22800"',
     "bench_train": 'case "$*" in *--plain*) echo "2.0 ms" ;; *) echo "3.0 ms" ;; esac',
     "device_tests": 'sleep "${SLEEP:-0}"; echo "[  PASSED  ] ${TESTS:-4} tests."',
@@ -84,6 +87,9 @@ class GpuCheck(unittest.TestCase):
 
     def test_a_suite_that_skips_everything_fails(self):
         self.expect(self.check("--only", "tests", TESTS="0"), 1, "3 failed")
+
+    def test_a_sanitizer_that_misses_a_planted_fault_fails(self):
+        self.expect(self.check("--only", "sanitizer", OVERRUN="0 errors"), 1, "missed a planted")
 
     def test_no_card_has_a_status_of_its_own(self):
         outcome = self.check("--only", "tests", CARDS="0", GPUS="0")
