@@ -76,8 +76,6 @@ def parse_options() -> argparse.Namespace:
     options.build_folder = (options.build_folder or default_folder).resolve()
     try:
         options.out.mkdir(parents=True, exist_ok=True)
-        for part in PARTS:
-            (options.out / f"{part}.log").unlink(missing_ok=True)
         (options.out / "report.md").write_text("")
     except OSError as error:
         parser.error(f"--out cannot be written ({error}); name another folder")
@@ -108,13 +106,23 @@ def describe_machine(cards: list[str]) -> dict[str, str]:
 def main() -> int:
     options = parse_options()
     folder: Path = options.build_folder
-    report = Report(options.out / "report.md", [part for part in PARTS if part not in options.only])
     cards = ask(
         "nvidia-smi",
         "--query-gpu=name,driver_version,memory.total,compute_cap",
         "--format=csv,noheader",
     )
-    report.facts = describe_machine(cards)
+    machine = " ".join([os.uname().nodename, *cards])
+    report = Report(
+        options.out / "report.md",
+        folder / "gpu-check.json",
+        PARTS,
+        machine,
+        describe_machine(cards),
+    )
+    if "build" not in options.only:
+        report.keep_earlier_results(replaced=options.only)
+    for part in report.left_out():
+        (options.out / f"{part}.log").unlink(missing_ok=True)
     gpus = 0
 
     def probe(runner: Runner) -> str:
@@ -148,15 +156,12 @@ def main() -> int:
             steps.append(("configure", 300, configure))
         steps.append(("compile", 3600, partial(compile_programs, folder=folder)))
     for name, seconds, step in [*steps, ("start", 60, probe)]:
-        report.add(
-            "build", run_check(name, step, options.out / "build.log", seconds * options.time_scale)
-        )
+        result = run_check(name, step, options.out / "build.log", seconds * options.time_scale)
+        report.add("build", result)
         # After a failed compile, whatever did build is still worth checking.
-        if name != "compile" and report.results[-1][1].status == "FAILED":
-            report.left_out = PARTS[1:]
-            return report.finish(used_a_gpu=False)
+        if name != "compile" and result.status == "FAILED":
+            return report.finish(gpus=0)
 
-    used_a_gpu = False
     for part, checks in Checks(folder, gpus).by_part().items():
         for check in checks if part in options.only else []:
             if check.needs_gpu and gpus == 0:
@@ -164,9 +169,8 @@ def main() -> int:
             else:
                 log = options.out / f"{part}.log"
                 result = run_check(check.name, check.run, log, check.seconds * options.time_scale)
-            used_a_gpu |= gpus > 0 and part != "null" and result.status != "skipped"
             report.add(part, result)
-    return report.finish(used_a_gpu)
+    return report.finish(gpus)
 
 
 if __name__ == "__main__":
