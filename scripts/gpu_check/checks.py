@@ -87,7 +87,8 @@ class Checks:
         output = runner.run(
             *memcheck, "--gtest_filter=Device*.RandomValues*:Device*.Sums*:Device*.Interpolation*"
         )
-        return f"{tests_in(output)}, {find(r'ERROR SUMMARY: (0 errors)', output)}; a planted overrun is caught"
+        errors = find(r"ERROR SUMMARY: (0 errors)", output)
+        return f"{tests_in(output)}, {errors}; a planted overrun is caught"
 
     def layouts(self, recipe: list[str], runner: Runner) -> str:
         train: Command = [self.program(recipe[0]), *recipe[1:]]

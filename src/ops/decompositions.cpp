@@ -106,7 +106,7 @@ c10::OperatorHandle aten_operator(const std::string& name) {
 
 // `decomposition` returns nothing to leave a call to LibTorch.
 template <typename Decomposition>
-void decompose(const std::string& name, Decomposition decomposition) {
+void decompose(const std::string& name, const Decomposition& decomposition) {
   add_override(
       aten_operator(name), [decomposition](const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                                            torch::jit::Stack& stack) {
