@@ -92,10 +92,11 @@ class Route {
     if (takes_no_generator && !draws(op, stack)) {
       return false;
     }
-    // Fused attention, on dense or nested tensors.
+    // Fused attention, on dense or nested tensors. Its backward pass is given its forward's seed.
     if (takes_no_generator && accelerator() != nullptr &&
         keys.highestBackendKey() == c10::toBackendComponent(gpu_key())) {
-      return call_with_gpu_generator(op, keys, stack, *stream);
+      return !op.schema().argumentIndexWithName("philox_seed") &&
+             call_with_gpu_generator(op, keys, stack, *stream);
     }
     if (seeded_ && !on_gpu &&
         (!has_cpu_kernel_ || keys.highestBackendKey() != c10::BackendComponent::CPUBit)) {
@@ -125,14 +126,14 @@ class Route {
   }
 
  private:
-  // An operator that may draw must not move the stream when it does not: RReLU in eval mode,
-  // attention without dropout, and attention's backward pass, which is given its forward's seed.
+  // An operator that may draw must not move the stream when it does not: RReLU in eval mode, and
+  // attention without dropout.
   static bool draws(const c10::OperatorHandle& op, const torch::jit::Stack& stack) {
     const std::vector<c10::Argument>& arguments = op.schema().arguments();
     const auto values = torch::jit::last(stack, arguments.size());
     for (std::size_t index = 0; index < arguments.size(); ++index) {
       const std::string& name = arguments[index].name();
-      if ((name == "training" && !values[index].toBool()) || name == "philox_seed" ||
+      if ((name == "training" && !values[index].toBool()) ||
           ((name == "dropout_p" || name == "dropout") && values[index].toDouble() == 0)) {
         return false;
       }
