@@ -24,6 +24,7 @@ target_compile_definitions(test_support PUBLIC DETDDP_SOURCE_DIR="${PROJECT_SOUR
 detddp_add_test_target(test_worker SOURCES processes/worker.cpp LIBRARIES test_support)
 detddp_add_test_target(operator_sweep SOURCES portable/operator_sweep.cpp LIBRARIES test_support)
 detddp_add_test_target(faulty_trainer SOURCES tool/faulty_trainer.cpp LIBRARIES test_support)
+detddp_add_test_target(golden_runs SOURCES golden/golden_runs.cpp LIBRARIES test_support)
 
 set(test_environment
   "TSAN_OPTIONS=halt_on_error=1:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/sanitizers/thread.supp"
