@@ -1,6 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS
-  audit/*.cpp checkpoint/*.cpp data/*.cpp job/*.cpp ops/*.cpp optim/*.cpp portable/*.cpp
-  random/*.cpp reduce/*.cpp replica/*.cpp support/*.cpp transport/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/src/(cli|device|device/cuda)/[^/]*$")
 add_library(detddp ${sources})
 add_library(detddp::detddp ALIAS detddp)
 detddp_configure(detddp)
@@ -19,7 +18,7 @@ target_link_libraries(detddp PUBLIC torch PRIVATE
 
 # Highway compiles each of these once for each vector target. They need nothing from LibTorch. The
 # targets that are left out would add build time and no speed.
-file(GLOB kernels CONFIGURE_DEPENDS */*_kernel.cpp */*_kernels.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS kernels/cpu/*.cpp)
 set(vector_targets "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_ALL_SVE)")
 set_source_files_properties(${kernels} PROPERTIES COMPILE_DEFINITIONS ${vector_targets}
   SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
@@ -28,14 +27,14 @@ if(NOT DETDDP_SANITIZE)
 endif()
 
 if(DETDDP_CUDA)
-  add_subdirectory(cuda)
-  target_sources(detddp PRIVATE cuda/accelerator.cpp $<TARGET_OBJECTS:detddp_cuda>)
+  add_subdirectory(kernels/cuda)
+  target_sources(detddp PRIVATE device/cuda/accelerator.cpp $<TARGET_OBJECTS:detddp_cuda>)
   target_include_directories(detddp SYSTEM PRIVATE ${DETDDP_NCCL_INCLUDE_DIR})
   # NCCL is public, or a linker could give LibTorch an older one from the system.
   target_link_libraries(detddp PRIVATE CUDA::cudart
     PUBLIC $<BUILD_INTERFACE:${DETDDP_NCCL_LIBRARY}> $<INSTALL_INTERFACE:detddp::nccl>)
 else()
-  target_sources(detddp PRIVATE cuda/not_built.cpp)
+  target_sources(detddp PRIVATE device/no_cuda.cpp)
 endif()
 
 # LibTorch's Gloo header includes these five, which its packages lack.

@@ -83,7 +83,7 @@ target_precompile_headers(listings REUSE_FROM detddp_pch)
 
 if(DETDDP_CUDA)
   add_subdirectory(null_gpu)
-  add_test(NAME Ptx COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_BINARY_DIR}/src/cuda
+  add_test(NAME Ptx COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_BINARY_DIR}/src/kernels/cuda
            -P ${CMAKE_CURRENT_SOURCE_DIR}/device/check_ptx.cmake)
 endif()
 add_test(NAME CheckScript COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/scripts/gpu_check_test.py)

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "random/cpu_kernels.h"
+#include "kernels/cpu/random.h"
 
 namespace detddp::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "device/philox.h"
+#include "kernels/philox.h"
 
 namespace detddp::detail {
 

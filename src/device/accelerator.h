@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "device/kernels.h"
 #include "device/nccl.h"
+#include "kernels/gpu_kernels.h"
 #include "support/fields.h"
 
 namespace detddp::detail {

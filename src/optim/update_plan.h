@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "optim/update_kernels.h"
+#include "kernels/cpu/update.h"
 
 namespace detddp::detail {
 

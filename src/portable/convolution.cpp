@@ -2,9 +2,9 @@
 
 #include <ATen/ATen.h>
 
+#include "kernels/cpu/product.h"
 #include "portable/patches.h"
 #include "portable/product.h"
-#include "portable/product_kernel.h"
 
 namespace detddp::detail {
 namespace {

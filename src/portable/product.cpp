@@ -4,7 +4,7 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/Parallel.h>
 
-#include "portable/product_kernel.h"
+#include "kernels/cpu/product.h"
 
 namespace detddp::detail {
 namespace {

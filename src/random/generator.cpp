@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstring>
 
-#include "device/distributions.h"
+#include "kernels/distributions.h"
 #include "random/stream.h"
 #include "support/error.h"
 #include "support/hash.h"

@@ -2,7 +2,7 @@
 
 #include <detddp/generator.h>
 
-#include "device/philox.h"
+#include "kernels/philox.h"
 
 namespace detddp::detail {
 

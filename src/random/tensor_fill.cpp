@@ -12,8 +12,8 @@
 #include <limits>
 
 #include "device/accelerator.h"
-#include "device/distributions.h"
-#include "random/cpu_kernels.h"
+#include "kernels/cpu/random.h"
+#include "kernels/distributions.h"
 #include "support/dense.h"
 
 #define DETDDP_FOR_REALS(tensor, name, ...)                                               \

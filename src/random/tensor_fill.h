@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <tuple>
 
-#include "device/philox.h"
+#include "kernels/philox.h"
 
 namespace detddp::detail {
 

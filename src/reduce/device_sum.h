@@ -2,7 +2,7 @@
 
 #include <c10/core/Device.h>
 
-#include "reduce/sum_kernel.h"
+#include "kernels/cpu/sum.h"
 
 namespace detddp::detail {
 

@@ -9,8 +9,8 @@
 #include <span>
 #include <vector>
 
+#include "kernels/cpu/sum.h"
 #include "reduce/schedule.h"
-#include "reduce/sum_kernel.h"
 #include "transport/communicator.h"
 #include "transport/nccl_transport.h"
 

@@ -10,9 +10,9 @@
 #include <span>
 #include <vector>
 
+#include "kernels/tree.h"
 #include "reduce/buckets.h"
 #include "reduce/exchange.h"
-#include "reduce/tree.h"
 
 namespace detddp::detail {
 

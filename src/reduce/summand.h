@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "reduce/sum_kernel.h"
+#include "kernels/cpu/sum.h"
 
 namespace detddp::detail {
 

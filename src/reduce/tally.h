@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "reduce/tree.h"
+#include "kernels/tree.h"
 #include "support/wire.h"
 
 namespace detddp::detail {

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "reduce/tree.h"
+#include "kernels/tree.h"
 
 namespace detddp::detail {
 

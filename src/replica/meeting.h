@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "job/job_state.h"
-#include "reduce/tree.h"
+#include "kernels/tree.h"
 
 namespace detddp::detail {
 

@@ -3,10 +3,10 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
-#include "cuda/launch.h"
 #include "device/accelerator.h"
 #include "device/streams.h"
 #include "job/job_state.h"
+#include "kernels/cuda/launch.h"
 #include "null_gpu/null_test.h"
 #include "transport/nccl_transport.h"
 

@@ -1,5 +1,5 @@
+#include "kernels/cpu/product.h"
 #include "portable/portable_job.h"
-#include "portable/product_kernel.h"
 #include "support/vector_targets.h"
 
 namespace detddp::test {

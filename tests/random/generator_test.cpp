@@ -1,7 +1,7 @@
 #include <random>
 #include <set>
 
-#include "device/philox.h"
+#include "kernels/philox.h"
 #include "support/checks.h"
 
 namespace detddp::test {

@@ -2,8 +2,8 @@
 #include <cstring>
 #include <random>
 
-#include "device/distributions.h"
-#include "random/cpu_kernels.h"
+#include "kernels/cpu/random.h"
+#include "kernels/distributions.h"
 #include "support/checks.h"
 #include "support/vector_targets.h"
 

@@ -1,4 +1,4 @@
-#include "reduce/tree.h"
+#include "kernels/tree.h"
 
 #include <random>
 

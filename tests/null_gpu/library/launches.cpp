@@ -7,7 +7,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "device/kernels.h"
+#include "kernels/gpu_kernels.h"
 #include "null_gpu/library/machine.h"
 
 namespace {

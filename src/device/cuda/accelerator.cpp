@@ -9,7 +9,7 @@
 #include <dlfcn.h>
 #include <nccl.h>
 
-#include "cuda/launch.h"
+#include "kernels/cuda/launch.h"
 #include "support/error.h"
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0), "detddp needs NCCL 2.27 or later");

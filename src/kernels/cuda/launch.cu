@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "cuda/launch.h"
+#include "kernels/cuda/launch.h"
 
 namespace detddp::detail {
 namespace {

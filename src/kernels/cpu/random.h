@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "device/philox.h"
+#include "kernels/philox.h"
 
 namespace detddp::detail {
 

@@ -9,8 +9,8 @@
 #include <numbers>
 #include <type_traits>
 
-#include "device/philox.h"
-#include "device/portable_math.h"
+#include "kernels/philox.h"
+#include "kernels/portable_math.h"
 
 namespace detddp::detail {
 

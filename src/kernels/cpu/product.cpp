@@ -1,7 +1,7 @@
 // A block of the right matrix is packed into panels that stay in the second-level cache. A few rows
 // of the left one stay in the first, and a tile of outputs stays in registers.
 
-#include "portable/product_kernel.h"
+#include "kernels/cpu/product.h"
 
 #include <hwy/aligned_allocator.h>
 
@@ -11,7 +11,7 @@
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "portable/product_kernel.cpp"
+#define HWY_TARGET_INCLUDE "kernels/cpu/product.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

@@ -1,14 +1,14 @@
 // Walks the tree once for each block of elements, so that inner sums never leave the first-level
 // cache, and each operand is read once.
 
-#include "reduce/sum_kernel.h"
+#include "kernels/cpu/sum.h"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "reduce/sum_kernel.cpp"
+#define HWY_TARGET_INCLUDE "kernels/cpu/sum.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "reduce/tree.h"
+#include "kernels/tree.h"
 
 namespace detddp::detail {
 

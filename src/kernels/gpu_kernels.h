@@ -11,7 +11,7 @@
 #include <type_traits>
 #include <variant>
 
-#include "device/distributions.h"
+#include "kernels/distributions.h"
 
 namespace detddp::detail {
 

@@ -9,7 +9,7 @@ endif()
 add_library(detddp_cuda OBJECT launch.cu)
 set_target_properties(detddp_cuda PROPERTIES CUDA_STANDARD 20 POSITION_INDEPENDENT_CODE ON CUDA_ARCHITECTURES OFF)
 target_compile_options(detddp_cuda PRIVATE ${exact_maths} --expt-relaxed-constexpr)
-target_include_directories(detddp_cuda PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(detddp_cuda PRIVATE ../.. ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(detddp_cuda PRIVATE c10)
 
 # For a test that reads the instructions.

@@ -1,7 +1,7 @@
-#include "optim/update_kernels.h"
+#include "kernels/cpu/update.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "optim/update_kernels.cpp"
+#define HWY_TARGET_INCLUDE "kernels/cpu/update.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

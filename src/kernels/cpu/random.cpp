@@ -1,15 +1,15 @@
 // Highway compiles this file once for each vector target. Philox is written in its operations.
 // The distributions are the scalar source, which the compiler vectorises for each target.
 
-#include "random/cpu_kernels.h"
+#include "kernels/cpu/random.h"
 
 #include <algorithm>
 #include <array>
 
-#include "device/distributions.h"
+#include "kernels/distributions.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "random/cpu_kernels.cpp"
+#define HWY_TARGET_INCLUDE "kernels/cpu/random.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

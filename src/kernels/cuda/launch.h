@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "device/kernels.h"
+#include "kernels/gpu_kernels.h"
 
 namespace detddp::detail {
 
