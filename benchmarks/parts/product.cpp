@@ -5,8 +5,8 @@
 
 #include <iostream>
 
+#include "ops/portable/product.h"
 #include "parts/parts.h"
-#include "portable/product.h"
 #include "timing.h"
 
 void bench::matrix_product() {

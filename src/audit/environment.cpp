@@ -13,7 +13,7 @@
 #include <sstream>
 
 #include "device/accelerator.h"
-#include "portable/pins.h"
+#include "ops/portable/pins.h"
 #include "support/variables.h"
 
 namespace detddp::detail {

@@ -4,7 +4,7 @@
 #include <array>
 #include <limits>
 
-#include "random/stream.h"
+#include "ops/random/stream.h"
 #include "support/error.h"
 
 namespace detddp::detail {

@@ -12,8 +12,8 @@
 #include "job/thread_modes.h"
 #include "job/torch_settings.h"
 #include "ops/decompositions.h"
+#include "ops/random/routing.h"
 #include "ops/rejected_ops.h"
-#include "random/routing.h"
 #include "support/error.h"
 
 namespace detddp {

@@ -12,7 +12,7 @@
 #include "job/devices.h"
 #include "job/startup.h"
 #include "job/thread_modes.h"
-#include "portable/pins.h"
+#include "ops/portable/pins.h"
 #include "support/error.h"
 #include "support/variables.h"
 

@@ -16,7 +16,7 @@
 #include "audit/trace.h"
 #include "job/notices.h"
 #include "job/uploads.h"
-#include "portable/portable_mode.h"
+#include "ops/portable/portable_mode.h"
 #include "reduce/exchange.h"
 #include "support/thread_pool.h"
 #include "transport/communicator.h"

@@ -1,4 +1,4 @@
-#include "portable/portable_mode.h"
+#include "ops/portable/portable_mode.h"
 
 #include <ATen/Context.h>
 
@@ -11,11 +11,11 @@
 #include <unordered_set>
 
 #include "ops/overrides.h"
-#include "portable/known_ops.h"
-#include "portable/own_ops.h"
-#include "portable/pins.h"
-#include "portable/product.h"
-#include "random/routing.h"
+#include "ops/portable/known_ops.h"
+#include "ops/portable/own_ops.h"
+#include "ops/portable/pins.h"
+#include "ops/portable/product.h"
+#include "ops/random/routing.h"
 #include "support/error.h"
 
 namespace detddp::detail {

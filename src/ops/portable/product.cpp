@@ -1,4 +1,4 @@
-#include "portable/product.h"
+#include "ops/portable/product.h"
 
 #include <ATen/ATen.h>
 #include <ATen/ExpandUtils.h>

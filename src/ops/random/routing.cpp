@@ -1,4 +1,4 @@
-#include "random/routing.h"
+#include "ops/random/routing.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -13,9 +13,9 @@
 
 #include "device/accelerator.h"
 #include "ops/overrides.h"
-#include "random/gpu_dropout.h"
-#include "random/own_ops.h"
-#include "random/stream.h"
+#include "ops/random/gpu_dropout.h"
+#include "ops/random/own_ops.h"
+#include "ops/random/stream.h"
 #include "support/error.h"
 
 namespace detddp::detail {

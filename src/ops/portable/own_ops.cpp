@@ -1,12 +1,12 @@
-#include "portable/own_ops.h"
+#include "ops/portable/own_ops.h"
 
 #include <ATen/native/Resize.h>
 
 #include <map>
 #include <string>
 
-#include "portable/convolution.h"
-#include "portable/product.h"
+#include "ops/portable/convolution.h"
+#include "ops/portable/product.h"
 
 namespace detddp::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "portable/pins.h"
+#include "ops/portable/pins.h"
 
 #include <ATen/Context.h>
 #include <ATen/Version.h>

@@ -1,10 +1,10 @@
-#include "portable/convolution.h"
+#include "ops/portable/convolution.h"
 
 #include <ATen/ATen.h>
 
 #include "kernels/cpu/product.h"
-#include "portable/patches.h"
-#include "portable/product.h"
+#include "ops/portable/patches.h"
+#include "ops/portable/product.h"
 
 namespace detddp::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "random/tensor_fill.h"
+#include "ops/random/tensor_fill.h"
 
 #include <ATen/Dispatch_v2.h>
 #include <ATen/OpMathType.h>

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "kernels/distributions.h"
-#include "random/stream.h"
+#include "ops/random/stream.h"
 #include "support/error.h"
 #include "support/hash.h"
 

@@ -1,4 +1,4 @@
-#include "random/own_ops.h"
+#include "ops/random/own_ops.h"
 
 #include <ATen/native/DistributionTemplates.h>
 #include <ATen/native/TensorFactories.h>
@@ -8,8 +8,8 @@
 #include <map>
 #include <string>
 
-#include "random/stream.h"
-#include "random/tensor_fill.h"
+#include "ops/random/stream.h"
+#include "ops/random/tensor_fill.h"
 
 namespace detddp::detail {
 namespace {

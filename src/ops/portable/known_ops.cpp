@@ -1,4 +1,4 @@
-#include "portable/known_ops.h"
+#include "ops/portable/known_ops.h"
 
 #include <algorithm>
 #include <array>

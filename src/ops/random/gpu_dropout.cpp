@@ -1,4 +1,4 @@
-#include "random/gpu_dropout.h"
+#include "ops/random/gpu_dropout.h"
 
 #include <ATen/ATen.h>
 #include <ATen/ops/gru_compositeimplicitautograd_dispatch.h>
@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "random/stream.h"
+#include "ops/random/stream.h"
 #include "support/error.h"
 
 namespace detddp::detail {

@@ -1,7 +1,7 @@
 #include <detddp/random_scope.h>
 
-#include "random/routing.h"
-#include "random/stream.h"
+#include "ops/random/routing.h"
+#include "ops/random/stream.h"
 #include "support/error.h"
 
 namespace detddp {

@@ -1,4 +1,4 @@
-#include "portable/patches.h"
+#include "ops/portable/patches.h"
 
 #include <algorithm>
 
