@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(cli|device|device/cuda)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/src/(cli/[^/]*|device/cuda/[^/]*|device/no_cuda.cpp)$")
 add_library(detddp ${sources})
 add_library(detddp::detddp ALIAS detddp)
 detddp_configure(detddp)
@@ -41,9 +41,9 @@ endif()
 set(gloo_headers ${CMAKE_CURRENT_BINARY_DIR}/gloo_headers)
 foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport/device.h)
   file(CONFIGURE OUTPUT ${gloo_headers}/gloo/${header}
-       CONTENT "#include \"transport/gloo_declarations.h\"\n")
+       CONTENT "#include \"distributed/gloo_declarations.h\"\n")
 endforeach()
-set_source_files_properties(transport/gloo_backend.cpp PROPERTIES INCLUDE_DIRECTORIES ${gloo_headers})
+set_source_files_properties(distributed/gloo_backend.cpp PROPERTIES INCLUDE_DIRECTORIES ${gloo_headers})
 
 target_compile_definitions(detddp PRIVATE DETDDP_VERSION="${PROJECT_VERSION}")
 

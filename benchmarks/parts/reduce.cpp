@@ -6,13 +6,13 @@
 
 #include <iostream>
 
+#include "distributed/gloo_backend.h"
+#include "distributed/sigpipe_block.h"
+#include "distributed/store.h"
 #include "job/job_state.h"
 #include "parts/parts.h"
 #include "support/error.h"
 #include "timing.h"
-#include "transport/gloo_backend.h"
-#include "transport/sigpipe_block.h"
-#include "transport/store.h"
 
 void bench::reduction() {
   namespace detail = detddp::detail;

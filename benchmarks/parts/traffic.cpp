@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <iostream>
 
+#include "distributed/schedule.h"
 #include "parts/parts.h"
-#include "reduce/schedule.h"
 
 namespace {
 

@@ -5,10 +5,10 @@
 
 #include "audit/environment.h"
 #include "cli/commands.h"
+#include "distributed/launch.h"
 #include "support/error.h"
 #include "support/json.h"
 #include "support/variables.h"
-#include "transport/launch.h"
 
 namespace detddp::cli {
 namespace {

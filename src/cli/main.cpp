@@ -2,9 +2,9 @@
 #include <iostream>
 
 #include "cli/commands.h"
-#include "cli/process_group.h"
+#include "cli/launcher.h"
+#include "distributed/launch.h"
 #include "support/error.h"
-#include "transport/launch.h"
 
 namespace {
 

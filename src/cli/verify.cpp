@@ -6,8 +6,8 @@
 #include <iostream>
 
 #include "cli/commands.h"
+#include "cli/launcher.h"
 #include "cli/operator_diff.h"
-#include "cli/process_group.h"
 #include "cli/scratch_folder.h"
 #include "cli/trace_diff.h"
 #include "support/numbers.h"

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "transport/communicator.h"
+#include "distributed/process_group.h"
 
 namespace detddp::detail {
 

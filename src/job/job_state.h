@@ -14,12 +14,12 @@
 #include <thread>
 
 #include "audit/trace.h"
+#include "distributed/exchange.h"
+#include "distributed/process_group.h"
 #include "job/notices.h"
 #include "job/uploads.h"
 #include "ops/portable/portable_mode.h"
-#include "reduce/exchange.h"
 #include "support/thread_pool.h"
-#include "transport/communicator.h"
 
 namespace detddp::detail {
 

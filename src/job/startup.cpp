@@ -8,13 +8,13 @@
 #include <array>
 
 #include "audit/environment.h"
+#include "distributed/gloo_transport.h"
+#include "distributed/launch.h"
+#include "distributed/sigpipe_block.h"
+#include "distributed/store.h"
 #include "job/devices.h"
 #include "support/error.h"
 #include "support/variables.h"
-#include "transport/gloo_transport.h"
-#include "transport/launch.h"
-#include "transport/sigpipe_block.h"
-#include "transport/store.h"
 
 namespace detddp::detail {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
+#include "distributed/process_group.h"
 #include "support/fields.h"
-#include "transport/communicator.h"
 
 namespace detddp::detail {
 

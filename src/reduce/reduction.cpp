@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "reduce/device_sum.h"
+#include "device/sum.h"
 #include "reduce/peer_sum.h"
 #include "support/error.h"
 

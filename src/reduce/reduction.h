@@ -10,9 +10,9 @@
 #include <span>
 #include <vector>
 
+#include "distributed/exchange.h"
 #include "kernels/tree.h"
 #include "reduce/buckets.h"
-#include "reduce/exchange.h"
 
 namespace detddp::detail {
 

@@ -8,7 +8,7 @@
 #include <array>
 #include <utility>
 
-#include "reduce/device_sum.h"
+#include "device/sum.h"
 
 namespace detddp::detail {
 namespace {

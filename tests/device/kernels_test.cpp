@@ -1,5 +1,5 @@
 #include "device/gpu_test.h"
-#include "reduce/device_sum.h"
+#include "device/sum.h"
 #include "support/serial_tree.h"
 
 namespace detddp::test {

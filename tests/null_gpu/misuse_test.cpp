@@ -5,10 +5,10 @@
 
 #include "device/accelerator.h"
 #include "device/streams.h"
+#include "distributed/nccl_transport.h"
 #include "job/job_state.h"
 #include "kernels/cuda/launch.h"
 #include "null_gpu/null_test.h"
-#include "transport/nccl_transport.h"
 
 namespace detddp::test {
 namespace {

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "transport/transport.h"
+#include "distributed/transport.h"
 
 namespace detddp::test {
 

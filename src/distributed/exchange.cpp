@@ -1,4 +1,4 @@
-#include "reduce/exchange.h"
+#include "distributed/exchange.h"
 
 #include <ATen/ops/empty.h>
 #include <c10/core/StreamGuard.h>
@@ -8,7 +8,7 @@
 
 #include "device/accelerator.h"
 #include "device/streams.h"
-#include "reduce/device_sum.h"
+#include "device/sum.h"
 
 namespace detddp::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "transport/store.h"
+#include "distributed/store.h"
 
 #include <netdb.h>
 #include <sys/socket.h>

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "distributed/transport.h"
 #include "support/fields.h"
-#include "transport/transport.h"
 
 namespace detddp::detail {
 

@@ -2,7 +2,7 @@
 // would take the blame. So each process keeps a receive posted for every peer's last words, and
 // sends its own before it closes.
 
-#include "transport/gloo_transport.h"
+#include "distributed/gloo_transport.h"
 
 #include <ATen/ops/from_blob.h>
 #include <sched.h>
@@ -11,9 +11,9 @@
 #include <optional>
 #include <vector>
 
+#include "distributed/gloo_backend.h"
+#include "distributed/sigpipe_block.h"
 #include "support/error.h"
-#include "transport/gloo_backend.h"
-#include "transport/sigpipe_block.h"
 
 namespace detddp::detail {
 namespace {

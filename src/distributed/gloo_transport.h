@@ -5,7 +5,7 @@
 #include <chrono>
 #include <memory>
 
-#include "transport/transport.h"
+#include "distributed/transport.h"
 
 namespace detddp::detail {
 

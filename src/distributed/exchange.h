@@ -9,10 +9,10 @@
 #include <span>
 #include <vector>
 
+#include "distributed/nccl_transport.h"
+#include "distributed/process_group.h"
+#include "distributed/schedule.h"
 #include "kernels/cpu/sum.h"
-#include "reduce/schedule.h"
-#include "transport/communicator.h"
-#include "transport/nccl_transport.h"
 
 namespace detddp::detail {
 

@@ -4,7 +4,7 @@
 
 #include <chrono>
 
-#include "transport/launch.h"
+#include "distributed/launch.h"
 
 namespace detddp::detail {
 

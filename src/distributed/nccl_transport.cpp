@@ -1,4 +1,4 @@
-#include "transport/nccl_transport.h"
+#include "distributed/nccl_transport.h"
 
 #include <c10/core/DeviceGuard.h>
 

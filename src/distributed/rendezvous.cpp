@@ -3,7 +3,7 @@
 // in, each with a random token, to whichever session they find announced, until one gives a
 // verdict that lists their token.
 
-#include "transport/roll_call.h"
+#include "distributed/rendezvous.h"
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 

@@ -1,6 +1,6 @@
 // The only file that sees Gloo's types, through gloo_declarations.h.
 
-#include "transport/gloo_backend.h"
+#include "distributed/gloo_backend.h"
 
 #include <torch/version.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
@@ -8,9 +8,9 @@
 #include <iostream>
 #include <sstream>
 
+#include "distributed/rendezvous.h"
 #include "support/error.h"
 #include "support/variables.h"
-#include "transport/roll_call.h"
 
 namespace detddp::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "reduce/topology.h"
+#include "distributed/topology.h"
 
 namespace detddp::detail {
 

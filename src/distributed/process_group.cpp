@@ -1,4 +1,4 @@
-#include "transport/communicator.h"
+#include "distributed/process_group.h"
 
 #include <algorithm>
 #include <array>

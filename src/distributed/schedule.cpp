@@ -1,4 +1,4 @@
-#include "reduce/schedule.h"
+#include "distributed/schedule.h"
 
 namespace detddp::detail {
 

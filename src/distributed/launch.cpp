@@ -1,4 +1,4 @@
-#include "transport/launch.h"
+#include "distributed/launch.h"
 
 #include <array>
 

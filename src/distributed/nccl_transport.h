@@ -6,7 +6,7 @@
 #include <string>
 
 #include "device/nccl.h"
-#include "transport/communicator.h"
+#include "distributed/process_group.h"
 
 namespace detddp::detail {
 

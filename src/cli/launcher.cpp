@@ -1,4 +1,4 @@
-#include "cli/process_group.h"
+#include "cli/launcher.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>

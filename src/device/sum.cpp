@@ -1,4 +1,4 @@
-#include "reduce/device_sum.h"
+#include "device/sum.h"
 
 #include <ATen/ops/empty.h>
 
