@@ -4,8 +4,8 @@
 
 #include <iostream>
 
-#include "job/job_state.h"
 #include "null_gpu/probe.h"
+#include "runtime/runtime.h"
 #include "support/error.h"
 #include "train/steps.h"
 

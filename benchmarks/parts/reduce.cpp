@@ -9,8 +9,8 @@
 #include "distributed/gloo_backend.h"
 #include "distributed/sigpipe_block.h"
 #include "distributed/store.h"
-#include "job/job_state.h"
 #include "parts/parts.h"
+#include "runtime/runtime.h"
 #include "support/error.h"
 #include "timing.h"
 

@@ -6,16 +6,16 @@
 #include <set>
 #include <vector>
 
-#include "audit/environment.h"
-#include "audit/optimizer_state.h"
 #include "checkpoint/archive.h"
 #include "checkpoint/job_file.h"
 #include "checkpoint/optimizer_part.h"
 #include "data/sampler_state.h"
-#include "job/startup.h"
+#include "optim/optimizer_state.h"
 #include "replica/model.h"
+#include "runtime/startup.h"
 #include "support/dense.h"
 #include "support/error.h"
+#include "trace/environment.h"
 
 namespace detddp {
 namespace {

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "checkpoint/snapshot_file.h"
-#include "job/job_state.h"
+#include "runtime/runtime.h"
 
 namespace detddp::detail {
 

@@ -7,7 +7,7 @@
 
 #include <detddp/detail/tensor_lists.h>
 
-#include "audit/optimizer_state.h"
+#include "optim/optimizer_state.h"
 #include "support/error.h"
 
 namespace detddp::detail {

@@ -5,7 +5,6 @@
 #include <tuple>
 #include <vector>
 
-#include "audit/hasher.h"
 #include "checkpoint/file_layout.h"
 #include "checkpoint/snapshot_file.h"
 #include "support/dense.h"
@@ -13,6 +12,7 @@
 #include "support/file.h"
 #include "support/json.h"
 #include "support/numbers.h"
+#include "trace/hasher.h"
 
 namespace detddp::detail {
 namespace {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <vector>
 
-#include "audit/hasher.h"
 #include "checkpoint/file_layout.h"
 #include "checkpoint/snapshot_file.h"
 #include "support/dense.h"
 #include "support/error.h"
 #include "support/file.h"
 #include "support/json.h"
+#include "trace/hasher.h"
 
 namespace detddp::detail {
 namespace {

@@ -3,12 +3,12 @@
 #include <filesystem>
 #include <iostream>
 
-#include "audit/environment.h"
 #include "cli/commands.h"
 #include "distributed/launch.h"
 #include "support/error.h"
 #include "support/json.h"
 #include "support/variables.h"
+#include "trace/environment.h"
 
 namespace detddp::cli {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "audit/trace.h"
 #include "support/json.h"
+#include "trace/trace.h"
 
 namespace detddp::cli {
 

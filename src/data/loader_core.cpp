@@ -5,7 +5,7 @@
 
 #include "data/pipeline.h"
 #include "data/sampler_state.h"
-#include "job/thread_modes.h"
+#include "runtime/thread_modes.h"
 #include "support/error.h"
 #include "support/variables.h"
 #include "support/wire.h"

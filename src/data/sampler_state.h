@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "data/batch_order.h"
-#include "job/job_state.h"
+#include "runtime/runtime.h"
 
 namespace detddp::detail {
 

@@ -2,7 +2,7 @@
 
 #include <torch/optim/optimizer.h>
 
-#include "job/job_state.h"
+#include "runtime/runtime.h"
 
 namespace detddp::detail {
 

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "audit/trace.h"
 #include "replica/model.h"
 #include "replica/model_sums.h"
+#include "trace/trace.h"
 
 namespace detddp::detail {
 

@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "job/job_state.h"
 #include "kernels/tree.h"
+#include "runtime/runtime.h"
 
 namespace detddp::detail {
 

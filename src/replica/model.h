@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "job/job_state.h"
 #include "replica/copy.h"
 #include "replica/copy_source.h"
 #include "replica/master.h"
+#include "runtime/runtime.h"
 
 namespace detddp::detail {
 

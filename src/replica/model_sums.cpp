@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "audit/hasher.h"
 #include "support/error.h"
+#include "trace/hasher.h"
 
 namespace detddp::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "device/gpu_test.h"
 #include "device/streams.h"
-#include "job/tf32.h"
+#include "runtime/tf32.h"
 #include "support/programs.h"
 
 namespace detddp::test {

@@ -6,10 +6,10 @@
 
 #include <sstream>
 
-#include "audit/hasher.h"
 #include "checkpoint/file_layout.h"
 #include "checkpoint/snapshot_file.h"
 #include "cli/trace_diff.h"
+#include "trace/hasher.h"
 
 namespace detddp::test {
 

@@ -1,4 +1,4 @@
-#include "job/tensor_cache.h"
+#include "runtime/tensor_cache.h"
 
 #include <c10/core/CPUAllocator.h>
 

@@ -2,10 +2,10 @@
 
 #include <ATen/SDPBackend.h>
 
-#include "audit/environment.h"
 #include "null_gpu/null_test.h"
 #include "support/error.h"
 #include "support/variables.h"
+#include "trace/environment.h"
 
 namespace detddp::test {
 namespace {

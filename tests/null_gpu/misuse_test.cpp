@@ -6,9 +6,9 @@
 #include "device/accelerator.h"
 #include "device/streams.h"
 #include "distributed/nccl_transport.h"
-#include "job/job_state.h"
 #include "kernels/cuda/launch.h"
 #include "null_gpu/null_test.h"
+#include "runtime/runtime.h"
 
 namespace detddp::test {
 namespace {

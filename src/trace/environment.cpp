@@ -1,4 +1,4 @@
-#include "audit/environment.h"
+#include "trace/environment.h"
 
 #include <ATen/Version.h>
 #include <gnu/libc-version.h>

@@ -1,4 +1,4 @@
-#include "audit/operator_log.h"
+#include "trace/operator_log.h"
 
 #include <fcntl.h>
 
@@ -6,8 +6,8 @@
 #include <string_view>
 #include <utility>
 
-#include "audit/hasher.h"
 #include "support/error.h"
+#include "trace/hasher.h"
 
 namespace detddp::detail {
 namespace {

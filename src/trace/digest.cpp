@@ -3,8 +3,8 @@
 
 #include <bit>
 
-#include "audit/hasher.h"
-#include "audit/optimizer_state.h"
+#include "optim/optimizer_state.h"
+#include "trace/hasher.h"
 
 namespace detddp {
 namespace {

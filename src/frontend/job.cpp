@@ -7,13 +7,13 @@
 #include <iostream>
 
 #include "device/accelerator.h"
-#include "job/job_state.h"
-#include "job/tensor_cache.h"
-#include "job/thread_modes.h"
-#include "job/torch_settings.h"
 #include "ops/decompositions.h"
 #include "ops/random/routing.h"
 #include "ops/rejected_ops.h"
+#include "runtime/runtime.h"
+#include "runtime/tensor_cache.h"
+#include "runtime/thread_modes.h"
+#include "runtime/torch_settings.h"
 #include "support/error.h"
 
 namespace detddp {

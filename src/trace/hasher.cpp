@@ -1,4 +1,4 @@
-#include "audit/hasher.h"
+#include "trace/hasher.h"
 
 #include <iomanip>
 

@@ -1,7 +1,7 @@
 // Every block is one of the outer allocator's, with no header. So a tensor may outlive the cache,
 // and oneDNN may free a block through whichever allocator is current.
 
-#include "job/tensor_cache.h"
+#include "runtime/tensor_cache.h"
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/flat_hash_map.h>

@@ -1,4 +1,4 @@
-#include "job/torch_settings.h"
+#include "runtime/torch_settings.h"
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>

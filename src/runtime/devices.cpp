@@ -1,13 +1,13 @@
-#include "job/devices.h"
+#include "runtime/devices.h"
 
 #include <algorithm>
 #include <numeric>
 #include <set>
 
-#include "audit/environment.h"
 #include "device/accelerator.h"
 #include "support/error.h"
 #include "support/variables.h"
+#include "trace/environment.h"
 
 namespace detddp::detail {
 namespace {

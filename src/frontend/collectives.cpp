@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "device/accelerator.h"
-#include "job/job_state.h"
 #include "reduce/reduction.h"
+#include "runtime/runtime.h"
 #include "support/dense.h"
 #include "support/error.h"
 #include "support/wire.h"

@@ -1,4 +1,4 @@
-#include "job/job_state.h"
+#include "runtime/runtime.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
@@ -7,14 +7,14 @@
 
 #include <algorithm>
 
-#include "audit/environment.h"
 #include "device/streams.h"
-#include "job/devices.h"
-#include "job/startup.h"
-#include "job/thread_modes.h"
 #include "ops/portable/pins.h"
+#include "runtime/devices.h"
+#include "runtime/startup.h"
+#include "runtime/thread_modes.h"
 #include "support/error.h"
 #include "support/variables.h"
+#include "trace/environment.h"
 
 namespace detddp::detail {
 namespace {

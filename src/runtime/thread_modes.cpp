@@ -1,4 +1,4 @@
-#include "job/thread_modes.h"
+#include "runtime/thread_modes.h"
 
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>

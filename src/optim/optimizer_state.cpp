@@ -1,4 +1,4 @@
-#include "audit/optimizer_state.h"
+#include "optim/optimizer_state.h"
 
 #include <c10/util/Type.h>
 

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "audit/operator_log.h"
 #include "support/fields.h"
 #include "support/file.h"
+#include "trace/operator_log.h"
 
 namespace detddp::detail {
 

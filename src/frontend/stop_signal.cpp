@@ -3,7 +3,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "job/job_state.h"
+#include "runtime/runtime.h"
 #include "support/wire.h"
 
 namespace detddp {

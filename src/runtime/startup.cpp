@@ -1,4 +1,4 @@
-#include "job/startup.h"
+#include "runtime/startup.h"
 
 #include <sched.h>
 #include <tbb/info.h>
@@ -7,14 +7,14 @@
 #include <algorithm>
 #include <array>
 
-#include "audit/environment.h"
 #include "distributed/gloo_transport.h"
 #include "distributed/launch.h"
 #include "distributed/sigpipe_block.h"
 #include "distributed/store.h"
-#include "job/devices.h"
+#include "runtime/devices.h"
 #include "support/error.h"
 #include "support/variables.h"
+#include "trace/environment.h"
 
 namespace detddp::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "job/tf32.h"
+#include "runtime/tf32.h"
 
 namespace detddp::detail {
 

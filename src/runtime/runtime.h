@@ -13,13 +13,13 @@
 #include <string_view>
 #include <thread>
 
-#include "audit/trace.h"
 #include "distributed/exchange.h"
 #include "distributed/process_group.h"
-#include "job/notices.h"
-#include "job/uploads.h"
 #include "ops/portable/portable_mode.h"
+#include "runtime/notices.h"
+#include "runtime/uploads.h"
 #include "support/thread_pool.h"
+#include "trace/trace.h"
 
 namespace detddp::detail {
 

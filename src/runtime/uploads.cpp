@@ -1,4 +1,4 @@
-#include "job/uploads.h"
+#include "runtime/uploads.h"
 
 #include <c10/core/StreamGuard.h>
 

@@ -1,4 +1,4 @@
-#include "job/tf32.h"
+#include "runtime/tf32.h"
 
 #include <utility>
 

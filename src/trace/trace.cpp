@@ -1,4 +1,4 @@
-#include "audit/trace.h"
+#include "trace/trace.h"
 
 #include <fcntl.h>
 
