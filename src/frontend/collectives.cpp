@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "device/accelerator.h"
-#include "reduce/reduction.h"
+#include "engine/reducer.h"
 #include "runtime/runtime.h"
 #include "support/dense.h"
 #include "support/error.h"

@@ -2,8 +2,8 @@
 
 #include "device/gpu_test.h"
 #include "device/streams.h"
+#include "engine/reducer.h"
 #include "reduce/memory_transport.h"
-#include "reduce/reduction.h"
 #include "support/serial_tree.h"
 
 namespace detddp::test {

@@ -1,4 +1,4 @@
-#include "reduce/reduction.h"
+#include "engine/reducer.h"
 
 #include <future>
 #include <set>

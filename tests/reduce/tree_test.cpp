@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "reduce/summand.h"
+#include "engine/tensor_spec.h"
 #include "support/checks.h"
 #include "support/serial_tree.h"
 #include "support/vector_targets.h"

@@ -1,0 +1,58 @@
+#include "engine/buckets.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace detddp::detail {
+namespace {
+
+// From this size on, copying a summand into a shared bucket costs more than a round of its own.
+constexpr std::int64_t kStandsAloneBytes = std::int64_t{512} << 10;
+
+struct OpenBucket {
+  std::vector<Segment> segments;
+  std::int64_t count = 0;
+};
+
+}  // namespace
+
+BucketPlan::BucketPlan(std::vector<Summand> all, std::int64_t bucket_bytes)
+    : summands(std::move(all)), buckets_of(summands.size()) {
+  std::map<Number, OpenBucket> open;
+  const auto seal = [&](Number number, OpenBucket& bucket) {
+    if (!bucket.segments.empty()) {
+      buckets.push_back({number, std::exchange(bucket, {}).segments});
+    }
+  };
+
+  for (std::size_t index = 0; index < summands.size(); ++index) {
+    const Number number = summands[index].number();
+    const Range whole{0, summands[index].count()};
+    const std::int64_t capacity = std::max<std::int64_t>(1, bucket_bytes / size_of(number));
+    if (whole.size() >= std::min(capacity, kStandsAloneBytes / size_of(number))) {
+      const std::int64_t parts = ((whole.size() - 1) / capacity) + 1;
+      for (std::int64_t part = 0; part < parts; ++part) {
+        buckets.push_back({number, {{index, whole.part(part, parts)}}});
+      }
+      continue;
+    }
+    OpenBucket& bucket = open[number];
+    if (bucket.count + whole.size() > capacity) {
+      seal(number, bucket);
+    }
+    bucket.segments.push_back({index, whole});
+    bucket.count += whole.size();
+  }
+  for (auto& [number, bucket] : open) {
+    seal(number, bucket);
+  }
+
+  for (std::size_t index = 0; index < buckets.size(); ++index) {
+    for (const Segment& segment : buckets[index].segments) {
+      buckets_of[segment.summand].push_back(index);
+    }
+  }
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,246 @@
+#include "engine/executor.h"
+
+#include <c10/core/DeviceGuard.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "engine/sync_batchnorm.h"
+#include "ops/rejected_ops.h"
+#include "support/error.h"
+#include "support/wire.h"
+
+namespace detddp::detail {
+namespace {
+
+constexpr std::int64_t kNoFailure = -1;
+
+std::string explain(const std::exception_ptr& cause) {
+  std::string message = describe(cause);
+  if (message.find("Expected more than 1 value per channel") != std::string::npos) {
+    message +=
+        "; batchnorm cannot train on a shard of one sample, so use a larger batch, or "
+        "Tail::Drop or Tail::Pad if this is an epoch's last";
+  }
+  return explain_rejection(message).value_or(message);
+}
+
+}  // namespace
+
+Pass::Pass(Model& model, const PassOptions& options)
+    : model_(&model),
+      options_(options),
+      trace_(model, options.what, options.shape, options.resumes),
+      slots_(cut_into_slots()),
+      own_sums_(&sums_of(model)) {
+  tallies_.reserve(slots_.size());
+  for (const Range& ranks : slots_) {
+    tallies_.emplace_back(ranks.begin, model.job().options().replicas());
+  }
+  if (model.job().syncs_batchnorm()) {
+    install_sync_batchnorm();
+  }
+  if (model.replicas_meet()) {
+    meeting_.emplace(model.job(), options.ranks);
+  }
+}
+
+// A process without samples has one slot without ranks.
+std::vector<Range> Pass::cut_into_slots() {
+  const std::vector<Endpoint>& endpoints = model_->job().exchange().endpoints();
+  std::vector<Range> slots;
+  for (std::size_t endpoint = 0; endpoint < endpoints.size(); ++endpoint) {
+    const Range own = endpoints[endpoint].ranks;
+    const Range busy{own.begin, std::clamp(options_.ranks.end, own.begin, own.end)};
+    const std::int64_t count =
+        std::max<std::int64_t>(slots.empty() ? 1 : 0, std::min(model_->seats(), busy.size()));
+    for (std::int64_t index = 0; index < count; ++index) {
+      slots.push_back(busy.part(index, count));
+      seats_.push_back({endpoint, static_cast<std::size_t>(index)});
+    }
+  }
+  return slots;
+}
+
+ModelSums& Pass::sums_of(Model& model) {
+  const std::scoped_lock lock(mutex_);
+  for (ModelSums& sums : sums_) {
+    if (&sums.model() == &model) {
+      return sums;
+    }
+  }
+  model.prepare_call();
+  return sums_.emplace_back(model, options_.gradients, options_.buffers, slots_);
+}
+
+Call Pass::call_of(const ModelSums& sums) const {
+  JobState& job = model_->job();
+  if (job.communicator().alone()) {
+    return {};
+  }
+  const BatchShape& shape = options_.shape;
+  Call call =
+      job.call(concat(options_.what, options_.gradients ? "" : " without gradients", " of model \"",
+                      sums.model().name(), "\" at step ", model_->position.steps, ", on ",
+                      shape.size, " samples, with trainable parameters ", sums.fingerprint()));
+  call.weights = sums.model().master().spot_check(model_->position.steps);
+  return call;
+}
+
+void Pass::run(Body body) {
+  JobState& job = model_->job();
+  const JobState::Busy busy(job);
+
+  const Call call = call_of(*own_sums_);
+
+  // One more thread sends buckets while backward goes on, unless the replicas need the transport.
+  const bool overlap = !job.exchange().alone() && !meeting_;
+  if (!overlap) {
+    job.communicator().agree(call);
+  }
+  job.run_on_threads(std::ssize(slots_) + (overlap ? 1 : 0), [&](std::int64_t slot) {
+    if (slot < std::ssize(slots_)) {
+      run_slot(slot, body);
+    } else {
+      job.communicator().agree(call);
+      own_sums_->reduction().sum_across_processes();
+    }
+  });
+  if (meeting_) {
+    meeting_->rethrow_error();
+  }
+  if (!overlap) {
+    own_sums_->reduction().sum_across_processes();
+  }
+  for (const std::string& name : exchange_reports()) {
+    sum_joined_model(name);
+  }
+}
+
+void Pass::run_slot(std::size_t slot, Body body) {
+  const Range ranks = slots_[slot];
+  const c10::DeviceGuard guard(model_->job().devices()[seats_[slot].endpoint]);
+  if (meeting_ && ranks.empty()) {
+    meeting_->stand_by();
+  }
+  std::int64_t rank = ranks.begin;
+  while (rank < ranks.end && take_turn(slot, rank, body)) {
+    ++rank;
+  }
+  own_sums_->reduction().close(slot);
+  if (std::cmp_less(slot, model_->job().threads())) {
+    own_sums_->reduction().sum_locally();
+  }
+}
+
+bool Pass::take_turn(std::size_t slot, std::int64_t rank, Body body) {
+  if (meeting_) {
+    meeting_->enter();
+  }
+  std::exception_ptr error;
+  try {
+    Turn turn(*this, slot, rank);
+    {
+      const OperatorLog log(trace_.operator_file(rank));
+      body(turn);
+    }
+    turn.finish();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  const bool own_fault = !meeting_ || meeting_->leave(rank, error != nullptr);
+  if (error && own_fault) {
+    note({rank, explain(error), error});
+  }
+  return !error;
+}
+
+// A slot stops at its first failure only, so the lowest rank is the same on every layout.
+void Pass::note(Failure failure) {
+  const std::scoped_lock lock(mutex_);
+  if (!failure_ || failure.rank < failure_->rank) {
+    failure_ = std::move(failure);
+  }
+}
+
+// Every process learns of any failure, the tally, and the other models that any replica used.
+std::vector<std::string> Pass::exchange_reports() {
+  JobState& job = model_->job();
+  Tally total(0, job.options().replicas());
+  std::set<std::string> joined;
+  if (job.communicator().alone()) {
+    for (const ModelSums& sums : sums_) {
+      joined.insert(sums.model().name());
+    }
+  } else {
+    WireWriter report;
+    report.integer(failure_ ? failure_->rank : kNoFailure).text(failure_ ? failure_->message : "");
+    report.integer(std::ssize(sums_));
+    for (const ModelSums& sums : sums_) {
+      report.text(sums.model().name());
+    }
+    for (Tally& tally : std::exchange(tallies_, {})) {
+      tally.write(report);
+    }
+    for (const std::string& message :
+         job.communicator().all_gather({"the end of a pass"}, report.bytes())) {
+      WireReader reader(message);
+      Failure failure{reader.integer(), std::string(reader.text()), nullptr};
+      if (failure.rank != kNoFailure) {
+        note(std::move(failure));
+        break;
+      }
+      for (std::int64_t models = reader.integer(); models > 0; --models) {
+        joined.emplace(reader.text());
+      }
+      total.absorb(reader);
+    }
+  }
+  if (failure_) {
+    throw ReplicaError(
+        concat(options_.what, ": replica ", failure_->rank, " failed: ", failure_->message),
+        failure_->rank, failure_->cause);
+  }
+
+  for (Tally& tally : tallies_) {
+    total.absorb(std::move(tally));
+  }
+  totals_ = std::move(total).finish();
+  joined.erase(model_->name());
+  return {joined.begin(), joined.end()};
+}
+
+void Pass::sum_joined_model(const std::string& name) {
+  JobState& job = model_->job();
+  ModelSums& sums = sums_of(*Model::named(job, name));
+  job.communicator().agree(call_of(sums));
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+    sums.reduction().close(slot);
+  }
+  job.run_on_threads(std::min(job.threads(), std::ssize(slots_)),
+                     [&](std::int64_t /*slot*/) { sums.reduction().sum_locally(); });
+  sums.reduction().sum_across_processes();
+}
+
+Tensors Pass::take_gradients(ModelSums& sums) {
+  Tensors gradients = sums.take_gradients(totals_);
+  trace_.add_gradients(sums.model(), gradients);
+  return gradients;
+}
+
+void Pass::commit() {
+  const at::NoGradGuard no_grad;
+  for (ModelSums& sums : sums_) {
+    if (options_.buffers) {
+      sums.write_buffers(totals_);
+      trace_.add_buffers(sums.model());
+    }
+  }
+  if (!options_.resumes) {
+    model_->advance(options_.training);
+  }
+  trace_.write(totals_);
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,223 @@
+#include "engine/model_sums.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "support/error.h"
+#include "trace/hasher.h"
+
+namespace detddp::detail {
+namespace {
+
+constexpr const char* kDense = "the gradient";
+constexpr const char* kSparse = "the sparse gradient";
+constexpr const char* kBuffer = "the buffer";
+
+c10::SmallVector<std::size_t, 3> buffers_of(const RunningStatistics& layer) {
+  c10::SmallVector<std::size_t, 3> buffers{layer.mean, layer.variance};
+  if (layer.batches) {
+    buffers.push_back(*layer.batches);
+  }
+  return buffers;
+}
+
+template <typename BufferAt>
+at::Tensor joined(const RunningStatistics& layer, const BufferAt& buffer_at) {
+  Tensors parts;
+  for (const std::size_t buffer : buffers_of(layer)) {
+    parts.push_back(buffer_at(buffer).variable_data().to(at::kDouble).flatten());
+  }
+  return at::cat(parts);
+}
+
+// A layer's statistics travel as one float64 vector: the shard's size, then each buffer times it.
+// A GPU finds out itself whether the layer ran, and if not, its replica has the weight 0.
+at::Tensor pack_statistics(const RunningStatistics& layer, const Lease& lease, double samples) {
+  const at::Tensor now =
+      joined(layer, [&](std::size_t index) { return lease.copy().buffer(index); });
+  at::Tensor weight = at::full({1}, samples, now.options());
+  if (!now.is_cpu()) {
+    weight *=
+        now.ne(joined(layer, [&](std::size_t index) { return lease.first_buffer(index); })).any();
+  }
+  return at::cat({weight, now * weight});
+}
+
+void unpack_statistics(const at::Tensor& packed, const RunningStatistics& layer,
+                       const Master& master) {
+  const at::Tensor weight = packed.narrow(0, 0, 1);
+  at::Tensor means = packed.slice(0, 1) / weight;
+  if (!packed.is_cpu()) {
+    means =
+        at::where(weight > 0, means,
+                  joined(layer, [&](std::size_t index) { return master.buffers()[index].tensor; }));
+  }
+  std::int64_t offset = 0;
+  for (const std::size_t index : buffers_of(layer)) {
+    at::Tensor buffer = master.buffers()[index].tensor.variable_data();
+    const at::Tensor mean = means.narrow(0, offset, buffer.numel()).view(buffer.sizes());
+    buffer.copy_(buffer.is_floating_point() ? mean : mean.round());
+    offset += buffer.numel();
+  }
+}
+
+at::Tensor extract(Totals& totals, const std::string& key) {
+  auto node = totals.extract(key);
+  return node ? std::move(node.mapped()) : at::Tensor();
+}
+
+}  // namespace
+
+ModelSums::ModelSums(Model& model, bool gradients, bool buffers, std::span<const Range> slots)
+    : model_(model.shared_from_this()),
+      gradient_summand_(model.master().parameters().size()),
+      plan_(choose_summands(gradients, buffers), model.job().options().bucket_bytes()),
+      reduction_(plan_, model.job().exchange(), slots) {}
+
+std::vector<Summand> ModelSums::choose_summands(bool gradients, bool buffers) {
+  const Master& master = model_->master();
+  std::vector<Summand> summands;
+  // Last parameter first: that is roughly the order in which backward delivers them.
+  for (std::size_t parameter = gradient_summand_.size(); gradients && parameter-- > 0;) {
+    const at::Tensor& tensor = master.parameters()[parameter].tensor;
+    if (tensor.requires_grad() && !master.expects_sparse_gradient(parameter)) {
+      gradient_summand_[parameter] = summands.size();
+      summands.push_back(Summand::like(tensor));
+    }
+  }
+
+  first_averaged_ = summands.size();
+  if (buffers && model_->job().options().batchnorm() != BatchNormPolicy::Broadcast) {
+    averaged_ = master.statistics();
+  }
+  for (const RunningStatistics& layer : averaged_) {
+    std::int64_t count = 1;
+    for (const std::size_t buffer : buffers_of(layer)) {
+      count += master.buffers()[buffer].tensor.numel();
+    }
+    summands.emplace_back(count, at::kDouble);
+  }
+  return summands;
+}
+
+std::string ModelSums::fingerprint() const {
+  Hasher hasher;
+  for (std::size_t parameter = 0; parameter < gradient_summand_.size(); ++parameter) {
+    const at::Tensor& tensor = model_->master().parameters()[parameter].tensor;
+    hasher.integer(gradient_summand_[parameter] ? 1 : 0)
+        .bytes(std::as_bytes(std::span(tensor.strides())));
+  }
+  for (const Summand& summand : plan_.summands) {
+    hasher.integer(summand.count()).integer(size_of(summand.number()));
+  }
+  return hasher.hex().substr(0, 12);
+}
+
+std::string ModelSums::key(const char* kind, const NamedTensor& tensor) const {
+  return std::string(kind) + " \"" + tensor.name + "\" of model \"" + model_->name() + "\"";
+}
+
+void ModelSums::add_gradient(std::size_t slot, std::int64_t rank, std::size_t parameter,
+                             at::Tensor gradient, Tally& tally) {
+  if (!gradient.defined()) {
+    return;
+  }
+  const NamedTensor& named = model_->master().parameters()[parameter];
+  if (gradient.is_sparse()) {
+    tally.add(key(kSparse, named), rank, gradient.to(sum_type(gradient.scalar_type())).coalesce());
+  } else if (const auto summand = gradient_summand_[parameter]) {
+    reduction_.add(slot, *summand, rank, std::move(gradient));
+  } else {
+    tally.add(key(kDense, named), rank, gradient.to(sum_type(gradient.scalar_type())));
+  }
+}
+
+void ModelSums::close_gradient(std::size_t slot, std::size_t parameter) {
+  if (const auto summand = gradient_summand_[parameter]) {
+    reduction_.close(slot, *summand);
+  }
+}
+
+void ModelSums::add_buffers(std::size_t slot, std::int64_t rank, std::int64_t samples,
+                            const Lease& lease, Tally& tally) {
+  const Distinct& buffers = model_->master().buffers();
+  std::vector<bool> averaged(buffers.size());
+  for (std::size_t index = 0; index < averaged_.size(); ++index) {
+    const auto members = buffers_of(averaged_[index]);
+    std::int64_t count = 1;
+    for (const std::size_t buffer : members) {
+      averaged[buffer] = true;
+      count += lease.copy().buffer(buffer).numel();
+    }
+    const Summand& summand = plan_.summands[first_averaged_ + index];
+    if (count != summand.count()) {
+      fail("it resized the running statistics \"", buffers[members.front()].name,
+           "\", which cannot be averaged then; use BatchNormPolicy::Broadcast");
+    }
+    if (std::ranges::any_of(members, std::bind_front(&Lease::changed_buffer, &lease))) {
+      reduction_.add(slot, first_averaged_ + index, rank,
+                     pack_statistics(averaged_[index], lease, static_cast<double>(samples)));
+    }
+  }
+  for (std::size_t buffer = 0; rank == 0 && buffer < buffers.size(); ++buffer) {
+    if (!averaged[buffer] && lease.changed_buffer(buffer)) {
+      tally.add(key(kBuffer, buffers[buffer]), 0, lease.copy().buffer(buffer).detach().clone());
+    }
+  }
+}
+
+Tensors ModelSums::take_gradients(Totals& totals) {
+  const Distinct& parameters = model_->master().parameters();
+  const auto any_of_kind = [&](const char* kind) {
+    const auto first = totals.lower_bound(kind);
+    return first != totals.end() && first->first.starts_with(kind);
+  };
+  const bool irregular = any_of_kind(kDense) || any_of_kind(kSparse);
+
+  const c10::Device device = model_->job().device();
+  Tensors gradients(parameters.size());
+  for (std::size_t parameter = 0; parameter < parameters.size(); ++parameter) {
+    at::Tensor& gradient = gradients[parameter];
+    if (const auto summand = gradient_summand_[parameter]) {
+      gradient = reduction_.take(*summand);
+    }
+    if (!irregular) {
+      continue;
+    }
+    if (const at::Tensor dense = extract(totals, key(kDense, parameters[parameter]));
+        dense.defined()) {
+      gradient = Summand::like(parameters[parameter].tensor).allocate(device).copy_(dense);
+    }
+    if (const at::Tensor sparse = extract(totals, key(kSparse, parameters[parameter]));
+        sparse.defined()) {
+      gradient = gradient.defined() ? gradient.add_(sparse.to(device)) : sparse.to(device).clone();
+    }
+  }
+  return gradients;
+}
+
+// Through variable_data, since a batchnorm layer of the master's own would not bump a version.
+void ModelSums::write_buffers(const Totals& totals) {
+  const Master& master = model_->master();
+  for (std::size_t index = 0; index < averaged_.size(); ++index) {
+    if (const at::Tensor packed = reduction_.take(first_averaged_ + index); packed.defined()) {
+      unpack_statistics(packed, averaged_[index], master);
+    }
+  }
+  for (const NamedTensor& buffer : master.buffers().tensors) {
+    const auto found = totals.find(key(kBuffer, buffer));
+    if (found == totals.end()) {
+      continue;
+    }
+    const at::Tensor& value = found->second;
+    if (value.sizes() == buffer.tensor.sizes() && value.dtype() == buffer.tensor.dtype()) {
+      buffer.tensor.variable_data().copy_(value);
+    } else {
+      buffer.tensor.set_data(value.to(buffer.tensor.device()).contiguous());
+    }
+  }
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,162 @@
+#include "engine/replicated_module.h"
+
+#include <c10/core/DeviceGuard.h>
+#include <detddp/random_scope.h>
+
+#include <exception>
+#include <iostream>
+
+#include "engine/step_trace.h"
+#include "support/dense.h"
+#include "support/error.h"
+
+namespace detddp::detail {
+
+std::shared_ptr<Model> Model::wrap(const std::shared_ptr<JobState>& job, ModulePtr module,
+                                   const Factory& factory, const DetDDPOptions& options) {
+  job->check_caller("DetDDP");
+  check_range("DetDDP: batch_dim", options.batch_dim(), 0, 63);
+  if (options.gathers()) {
+    job->check_thread_for_each_replica("DetDDP: with gathers");
+  }
+  // The number of copies is layout, so they must not consume a stream. Replaying the master's
+  // draws also gives them its random members that are neither parameters nor buffers.
+  Generator stream = job->generator("copy");
+  if (module && !module->parameters().empty() && job->drew_before_job() &&
+      job->main_generator().draws() == 0) {
+    job->notify("built early",
+                "DetDDP: the module was built before the Job, so its initial weights do not "
+                "follow from the seed; unless you load them, make the Job first");
+  }
+  if (!module && factory) {
+    stream = current_generator();
+    module = factory();
+  }
+  if (!module) {
+    fail("DetDDP: the module is an empty holder or a null pointer; construct it first");
+  }
+  if (!job->device().is_cpu()) {
+    module->to(job->device());
+  }
+  auto model = std::make_shared<Model>(job, module, options);
+  model->member_->owner = model;
+  model->take_weights_of_process_0();
+  model->make_copies(factory, stream);
+  if (Trace* trace = job->trace()) {
+    trace->add_facts("recipe", "model " + model->name(), model->master_.fields());
+  }
+  return model;
+}
+
+std::shared_ptr<Model> Model::named(const JobState& job, const std::string& name) {
+  const std::shared_ptr<Member> member = job.member("model", name);
+  if (!member) {
+    fail("DetDDP: another process used the model \"", name,
+         "\", which this one no longer has; keep it alive in every process");
+  }
+  return std::static_pointer_cast<Model>(member->owner.lock());
+}
+
+Model::Model(std::shared_ptr<JobState> job, const ModulePtr& module, const DetDDPOptions& options)
+    : job_(std::move(job)),
+      batch_dim_(options.batch_dim()),
+      gathers_(options.gathers()),
+      master_(module, job_->device()),
+      member_(job_->enrol("model", options.name())) {}
+
+Model::~Model() {
+  if (job_->trace() == nullptr || job_->has_ended() || std::uncaught_exceptions() > 0) {
+    return;
+  }
+  try {
+    CallTrace(*this, "end", {}).write({});
+  } catch (const std::exception& error) {
+    std::cerr << "detddp: " << error.what() << '\n';
+  }
+}
+
+void Model::take_weights_of_process_0() {
+  Communicator& communicator = job_->communicator();
+  if (communicator.alone()) {
+    return;
+  }
+  // Without the main stream's position, which another model would move, and be blamed for.
+  communicator.compare({concat("DetDDP of model \"", name(), "\"")}, master_.fields(),
+                       "build the same model in every process");
+  for (const Distinct* list : {&master_.parameters(), &master_.buffers()}) {
+    for (const NamedTensor& named : list->tensors) {
+      const at::Tensor data = named.tensor.variable_data();
+      const at::Tensor dense =
+          data.is_cpu() && data.is_non_overlapping_and_dense() ? data : row_major(data);
+      communicator.broadcast(elements<std::byte>(dense), 0);
+      if (!dense.is_same(data) && !same_bits(dense, data)) {
+        data.copy_(dense);
+      }
+    }
+  }
+}
+
+// Even a single thread gets a copy, so that a copy's quirks are the same on every layout.
+void Model::make_copies(const Factory& factory, const Generator& stream) {
+  for (const c10::Device& device : job_->devices()) {
+    mirrors_.emplace_back(master_, device);
+  }
+  const std::int64_t endpoints = std::ssize(mirrors_);
+  const std::int64_t each = replicas_meet() ? job_->exchange().endpoints().front().ranks.size()
+                                            : job_->threads() / endpoints;
+  const std::int64_t count = each * endpoints;
+  std::string obstacle;
+  while (std::ssize(copies_) < count) {
+    const RandomScope scope{Generator(stream)};
+    const Mirror& mirror = mirrors_[copies_.size() / each];
+    // So that a factory's tensors "on the GPU" land on this one.
+    const c10::DeviceGuard guard(mirror.device());
+    const auto parts = factory ? build_like(master_, factory) : clone_of(master_, obstacle);
+    if (!parts) {
+      break;
+    }
+    if (!mirror.device().is_cpu()) {
+      parts->modules.front().module->to(mirror.device());
+    }
+    copies_.push_back(std::make_unique<Copy>(master_, mirror, *parts));
+  }
+  if (obstacle.empty()) {
+    return;
+  }
+
+  const std::string problem = concat("DetDDP: the module ", master_.root()->name(), " ", obstacle);
+  const char* remedy = "; pass a factory, as in DetDDP(job, [] { return Net(); })";
+  if (replicas_meet() && job_->options().replicas() > job_->communicator().processes()) {
+    fail(problem, ", and ", gathers_ ? "a gather" : "Sync", " needs a copy for each replica",
+         remedy);
+  }
+  if (endpoints > 1) {
+    fail(problem, ", and each GPU needs a copy", remedy);
+  }
+  if (count > 1) {
+    job_->notify("copies of " + name(),
+                 concat(problem, ", so its replicas run in turn on one thread", remedy));
+  }
+  copies_.clear();
+  copies_.push_back(std::make_unique<Copy>(master_, mirrors_.front(), master_.parts()));
+}
+
+void Model::prepare_call() {
+  master_.check_structure();
+  std::ranges::for_each(std::span(mirrors_).subspan(1), &Mirror::refresh);
+}
+
+void Model::advance(bool training) {
+  position = training ? ModelPosition{position.steps + 1, 0}
+                      : ModelPosition{position.steps, position.evaluations + 1};
+  member_->has_moved |= training;
+}
+
+Generator Model::generator(std::int64_t rank, bool training) const {
+  Generator generator = training ? job_->generator("train/" + name(), rank)
+                                 : job_->generator("eval/" + name(), rank, position.steps);
+  generator.seek(training ? position.steps : position.evaluations);
+  return generator;
+}
+
+}  // namespace detddp::detail

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <detddp/ddp_base.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/module_replica.h"
+#include "engine/parameter_set.h"
+#include "frontend/copy_source.h"
+#include "runtime/runtime.h"
+
+namespace detddp::detail {
+
+class Accumulation;
+
+/// Where a model's replicas are in their random streams.
+struct ModelPosition {
+  /// Training calls that have succeeded.
+  std::uint64_t steps = 0;
+  /// Other calls that have succeeded since the last of those.
+  std::uint64_t evaluations = 0;
+};
+
+/// A thread's place in a pass: its endpoint, and its number among that endpoint's threads.
+struct Seat {
+  std::size_t endpoint = 0;
+  std::size_t index = 0;
+};
+
+/// A wrapped module: its master, its copies, and what lasts from one call to the next.
+class Model : public std::enable_shared_from_this<Model> {
+ public:
+  /// Either of `module` and `factory` may be null. Every process calls it.
+  static std::shared_ptr<Model> wrap(const std::shared_ptr<JobState>& job, ModulePtr module,
+                                     const Factory& factory, const DetDDPOptions& options);
+  /// Throws `Error` if the job has no model of this name.
+  static std::shared_ptr<Model> named(const JobState& job, const std::string& name);
+
+  Model(std::shared_ptr<JobState> job, const ModulePtr& module, const DetDDPOptions& options);
+
+  /// Traces the last weights, which no later call will.
+  ~Model();
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  JobState& job() const { return *job_; }
+  const std::string& name() const { return member_->name; }
+  std::int64_t batch_dim() const { return batch_dim_; }
+  bool gathers() const { return gathers_; }
+  /// Whether replicas wait for each other, so that each needs a thread and a copy.
+  bool replicas_meet() const { return gathers_ || job_->syncs_batchnorm(); }
+  const Master& master() const { return master_; }
+
+  /// Whether the replicas must take turns with the master itself.
+  bool lacks_copies() const { return copies_.front()->is_master(); }
+  /// On each endpoint.
+  std::int64_t seats() const { return std::ssize(copies_) / std::ssize(mirrors_); }
+  Copy& copy(Seat seat) const {
+    return *copies_[lacks_copies() ? 0 : (seat.endpoint * seats()) + seat.index];
+  }
+  /// Throws `Error` if the master's structure has changed. Brings the other GPUs up to date.
+  void prepare_call();
+
+  /// The start of a replica's stream for the next call.
+  Generator generator(std::int64_t rank, bool training) const;
+
+  /// Moves the streams on, after a call that succeeded.
+  void advance(bool training);
+
+  ModelPosition position;
+  /// Whether `DetDDP::forward` has trained it, which puts the number of processes in the recipe.
+  bool trained_by_forward = false;
+  Metrics metrics;
+  /// Set while `accumulate` runs.
+  Accumulation* accumulation = nullptr;
+
+ private:
+  void take_weights_of_process_0();
+  void make_copies(const Factory& factory, const Generator& stream);
+
+  std::shared_ptr<JobState> job_;
+  std::int64_t batch_dim_;
+  bool gathers_;
+  Master master_;
+  std::shared_ptr<Member> member_;
+  /// By endpoint.
+  std::vector<Mirror> mirrors_;
+  std::vector<std::unique_ptr<Copy>> copies_;
+};
+
+}  // namespace detddp::detail

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <detddp/ddp_base.h>
+
+#include "engine/replicated_module.h"
+
+namespace detddp::detail {
+
+/// Runs `forward` on each replica's rows of `inputs`, and joins the results under one autograd
+/// node, whose backward is a second pass over the replicas.
+Tensors drop_in_forward(Model& model, const Tensors& inputs, const ForwardShard& forward);
+
+}  // namespace detddp::detail
