@@ -3,7 +3,7 @@
 #include "device/gpu_test.h"
 #include "device/streams.h"
 #include "engine/reducer.h"
-#include "reduce/memory_transport.h"
+#include "reducer/memory_transport.h"
 #include "support/serial_tree.h"
 
 namespace detddp::test {

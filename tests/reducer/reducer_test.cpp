@@ -3,7 +3,7 @@
 #include <future>
 #include <set>
 
-#include "reduce/memory_transport.h"
+#include "reducer/memory_transport.h"
 #include "support/checks.h"
 #include "support/serial_tree.h"
 
