@@ -19,18 +19,18 @@ struct Layout {
 };
 
 void count_step(const std::string& workload, const Layout& layout, const bench::Stepper& stepper,
-                const detddp::detail::Communicator& communicator) {
+                const detddp::detail::ProcessGroup& group) {
   for (int step = 0; step < kWarmUpSteps; ++step) {
     stepper.step();
   }
   const null_gpu::Counts before = null_gpu::probe().counts();
-  const std::int64_t rounds = communicator.rounds();
+  const std::int64_t rounds = group.rounds();
   stepper.step();
   const null_gpu::Counts counts = null_gpu::probe().counts() - before;
-  if (communicator.process() == 0) {
+  if (group.process() == 0) {
     std::cout << fmt::format("{} {} launches={} waits={} gloo={} nccl={}{}\n", workload,
-                             layout.name, counts.launches, counts.waits,
-                             communicator.rounds() - rounds, counts.groups,
+                             layout.name, counts.launches, counts.waits, group.rounds() - rounds,
+                             counts.groups,
                              layout.with_copies ? fmt::format(" copies={}", counts.copies) : "");
   }
 }
@@ -47,13 +47,13 @@ int main(int argc, char** argv) try {
   for (const std::string workload : {"mlp", "cnn", "gpt"}) {
     if (arguments[0] == "plain") {
       count_step(workload, {"plain", with_copies}, bench::plain_stepper({workload}, 1, c10::kCUDA),
-                 detddp::detail::Communicator());
+                 detddp::detail::ProcessGroup());
       continue;
     }
     const detddp::Job job(detddp::JobOptions(1, detddp::available_gpus()).device(c10::kCUDA));
     count_step(workload, {fmt::format("{}x{}", job.processes(), job.devices().size()), with_copies},
                bench::detddp_stepper({workload}, job),
-               detddp::detail::JobState::of(job)->communicator());
+               detddp::detail::Runtime::of(job)->process_group());
   }
 } catch (...) {
   std::cerr << "error: " + detddp::detail::describe(std::current_exception()) + "\n";

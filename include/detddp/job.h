@@ -19,7 +19,7 @@
 namespace detddp {
 
 namespace detail {
-class JobState;
+class Runtime;
 }
 
 /// How the replicas' batchnorm statistics become one.
@@ -134,9 +134,9 @@ class Job {
   Generator generator(std::string_view name, std::uint64_t epoch = 0) const;
 
  private:
-  friend class detail::JobState;
+  friend class detail::Runtime;
   struct Session;
-  std::shared_ptr<detail::JobState> state_;
+  std::shared_ptr<detail::Runtime> state_;
   std::unique_ptr<Session> session_;
 };
 

@@ -22,7 +22,7 @@ namespace {
 
 using detail::Archive;
 using detail::concat;
-using detail::JobState;
+using detail::Runtime;
 
 std::string label(const char* kind, const std::string& name) {
   return name.empty() ? kind : concat(kind, " ", name);
@@ -50,7 +50,7 @@ void archive_streams(Archive& archive, const std::string& key, detail::Model& mo
   const detail::ModelPosition position{
       archive.exchange(key + "/steps", model.position.steps),
       archive.exchange(key + "/evaluations", model.position.evaluations)};
-  const std::int64_t processes = model.job().communicator().processes();
+  const std::int64_t processes = model.job().process_group().processes();
   const std::int64_t bound_to =
       archive.exchange(key + "/processes", model.trained_by_forward ? processes : 0);
   if (bound_to != 0 && bound_to != processes) {
@@ -76,7 +76,7 @@ DataPosition exchange_position(Archive& archive, const std::string& key,
 }
 
 // Another machine is no reason to refuse, since the run can go on, only not with the same bits.
-void archive_environment(Archive& archive, JobState& job) {
+void archive_environment(Archive& archive, Runtime& job) {
   constexpr std::string_view kPrefix = "environment/";
   auto& values = archive.snapshot().values;
   std::string changes;
@@ -91,7 +91,7 @@ void archive_environment(Archive& archive, JobState& job) {
   if (archive.loading()) {
     std::erase_if(values, [&](const auto& entry) { return entry.first.starts_with(kPrefix); });
   }
-  if (!changes.empty() && job.communicator().process() == 0) {
+  if (!changes.empty() && job.process_group().process() == 0) {
     job.notify("environment", "since the checkpoint was saved, " + changes +
                                   "; from here on the bits may differ from an unbroken run's");
   }
@@ -113,7 +113,7 @@ std::vector<std::uint8_t> exchange_bytes(Archive& archive, const std::string& ke
 struct Checkpoint::Parts {
   using Part = std::function<void(Archive&)>;
 
-  std::shared_ptr<JobState> job;
+  std::shared_ptr<Runtime> job;
   std::vector<Part> facts;
   std::vector<std::pair<const torch::nn::Module*, std::string>> modules;
   std::vector<std::pair<torch::optim::Optimizer*, std::string>> optimizers;
@@ -191,7 +191,7 @@ struct Checkpoint::Parts {
   }
 };
 
-Checkpoint::Checkpoint(const Job& job) : parts_(std::make_unique<Parts>(JobState::of(job))) {}
+Checkpoint::Checkpoint(const Job& job) : parts_(std::make_unique<Parts>(Runtime::of(job))) {}
 Checkpoint::~Checkpoint() = default;
 Checkpoint::Checkpoint(Checkpoint&&) noexcept = default;
 Checkpoint& Checkpoint::operator=(Checkpoint&&) noexcept = default;
@@ -290,11 +290,11 @@ Checkpoint& Checkpoint::require(const std::string& name, const std::string& valu
 }
 
 void Checkpoint::save(const std::filesystem::path& file) const {
-  JobState& job = *parts_->job;
+  Runtime& job = *parts_->job;
   job.check_caller("Checkpoint::save");
-  job.communicator().agree(job.call("Checkpoint::save"));
+  job.process_group().agree(job.call("Checkpoint::save"));
   detail::together(job, "Checkpoint::save", [&] {
-    if (job.communicator().process() == 0) {
+    if (job.process_group().process() == 0) {
       parts_->report_missing();
       Archive archive;
       parts_->visit(archive);

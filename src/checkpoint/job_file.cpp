@@ -47,26 +47,26 @@ std::filesystem::path place_to_save(const std::filesystem::path& file) {
                 : file;
 }
 
-void together(JobState& job, const char* what, c10::function_ref<void()> work) {
+void together(Runtime& job, const char* what, c10::function_ref<void()> work) {
   std::string problem;
   try {
     work();
   } catch (const std::exception&) {
     problem = concat(what, ": ", describe(std::current_exception()));
   }
-  for (const std::string& message : job.communicator().all_gather({what}, problem)) {
+  for (const std::string& message : job.process_group().all_gather({what}, problem)) {
     if (!message.empty()) {
       fail(message);
     }
   }
 }
 
-std::optional<Snapshot> read_together(JobState& job, const std::filesystem::path& file,
+std::optional<Snapshot> read_together(Runtime& job, const std::filesystem::path& file,
                                       bool may_be_absent) {
-  Communicator& communicator = job.communicator();
+  ProcessGroup& group = job.process_group();
   std::optional<Snapshot> snapshot;
   together(job, kLoad, [&] {
-    if (communicator.process() != 0) {
+    if (group.process() != 0) {
       return;
     }
     if (const std::filesystem::path saved = place_to_save(file); std::filesystem::exists(saved)) {
@@ -75,19 +75,19 @@ std::optional<Snapshot> read_together(JobState& job, const std::filesystem::path
       snapshot = read_snapshot(file);
     }
   });
-  if (communicator.alone()) {
+  if (group.alone()) {
     return snapshot;
   }
 
   const std::string outline =
-      communicator.all_gather({kLoad}, snapshot ? outline_of(*snapshot) : "").front();
+      group.all_gather({kLoad}, snapshot ? outline_of(*snapshot) : "").front();
   if (outline.empty()) {
     return std::nullopt;
   }
   Snapshot shared;
   together(job, kLoad, [&] { shared = snapshot ? std::move(*snapshot) : from_outline(outline); });
   for (const auto& entry : shared.tensors) {
-    communicator.broadcast(elements<std::byte>(entry.second), 0);
+    group.broadcast(elements<std::byte>(entry.second), 0);
   }
   return shared;
 }

@@ -29,7 +29,7 @@ struct LoaderPass {
 }  // namespace
 
 struct LoaderCore::State {
-  std::shared_ptr<JobState> job;
+  std::shared_ptr<Runtime> job;
   Sampling sampling;
   std::shared_ptr<Member> member;
   // Of the loader's construction: with prefetch, a later moment's would depend on timing.
@@ -127,9 +127,9 @@ std::vector<AnyShard> LoaderCore::State::take(const LoaderPass& opened,
   if (failure) {
     report.integer(failure->rank()).text(failure->what());
   }
-  const Call call{concat("batch ", shape.index, " of epoch ", shape.epoch, " of loader \"",
-                         member->name, "\"")};
-  for (const std::string& message : job->communicator().all_gather(call, report.bytes())) {
+  const CollectiveFingerprint call{concat("batch ", shape.index, " of epoch ", shape.epoch,
+                                          " of loader \"", member->name, "\"")};
+  for (const std::string& message : job->process_group().all_gather(call, report.bytes())) {
     if (WireReader reader(message); !reader.done()) {
       const std::int64_t rank = reader.integer();
       throw ReplicaError(std::string(reader.text()), rank,
@@ -143,7 +143,7 @@ LoaderCore::LoaderCore(const DetSampler& sampler, const LoaderOptions& options,
                        std::optional<std::size_t> dataset_size,
                        const std::function<LoadShard()>& copy_dataset) {
   const SamplerState& shared = *SamplerState::of(sampler);
-  JobState& job = *shared.job;
+  Runtime& job = *shared.job;
   job.check_caller("make_data_loader");
   if (dataset_size && std::cmp_not_equal(*dataset_size, sampler.size())) {
     fail("make_data_loader: the data set has ", *dataset_size,

@@ -31,7 +31,7 @@ c10::IValue read(torch::serialize::InputArchive& archive, const char* key, c10::
 
 DetSampler::DetSampler(const Job& job, std::size_t size, std::int64_t global_batch,
                        const SamplerOptions& options) {
-  const auto& state = detail::JobState::of(job);
+  const auto& state = detail::Runtime::of(job);
   state->check_caller("DetSampler");
   const auto data_size = static_cast<std::int64_t>(size);
   const auto population = std::make_shared<const detail::Population>(data_size, options);
@@ -44,8 +44,8 @@ DetSampler::DetSampler(const Job& job, std::size_t size, std::int64_t global_bat
                                   .population = population,
                                   .replicas = job.replicas(),
                                   .ranks = job.local_ranks()};
-  state->communicator().compare({"DetSampler"}, sampling.fields(),
-                                "give every process the same data set and options");
+  state->process_group().compare({"DetSampler"}, sampling.fields(),
+                                 "give every process the same data set and options");
   detail::check_range("DetSampler: the data set's size", sampling.size, 1, kMaxSize);
   detail::check_range("DetSampler: the global batch", global_batch, 1, kMaxBatch);
   detail::check_range("DetSampler: the samples in an epoch", sampling.length, 1,

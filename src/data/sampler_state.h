@@ -33,7 +33,7 @@ struct SamplerState {
     return {start.epoch, std::min(start.batch + requests - ahead, sampling.batches())};
   }
 
-  std::shared_ptr<JobState> job;
+  std::shared_ptr<Runtime> job;
   Sampling sampling;
 
   /// Where the position was last set, and the calls of `next` since.

@@ -54,13 +54,13 @@ struct Exchange::Share {
   }
 };
 
-Exchange::Exchange(Communicator& communicator, Topology processes,
-                   const std::vector<c10::Device>& devices, std::chrono::milliseconds timeout)
-    : communicator_(&communicator), processes_(std::move(processes)) {
+Exchange::Exchange(ProcessGroup& group, Topology processes, const std::vector<c10::Device>& devices,
+                   std::chrono::milliseconds timeout)
+    : group_(&group), processes_(std::move(processes)) {
   for (std::int64_t process = 0; process < processes_.size(); ++process) {
     first_subtree_.push_back(first_subtree_.back() + std::ssize(processes_.subtrees(process)));
   }
-  const Range ranks = processes_.ranks(communicator.process());
+  const Range ranks = processes_.ranks(group.process());
   for (const c10::Device& each : devices) {
     endpoints_.push_back({each, ranks.part(std::ssize(endpoints_), std::ssize(devices))});
   }
@@ -68,9 +68,9 @@ Exchange::Exchange(Communicator& communicator, Topology processes,
     return;
   }
   std::ranges::transform(devices, std::back_inserter(streams_), side_stream);
-  if (!communicator.alone()) {
-    nccl_ = std::make_unique<NcclTransport>(accelerator()->nccl(), communicator, streams_.front(),
-                                            timeout);
+  if (!group.alone()) {
+    nccl_ =
+        std::make_unique<NcclTransport>(accelerator()->nccl(), group, streams_.front(), timeout);
   }
 }
 
@@ -90,8 +90,7 @@ void Exchange::sum(Number number, std::span<Piece> pieces) {
   for (const Piece& piece : pieces) {
     count += piece.count;
   }
-  Share share{number, pieces, count, device(),
-              Schedule(processes_, communicator_->process(), count)};
+  Share share{number, pieces, count, device(), Schedule(processes_, group_->process(), count)};
   pack(share);
   move(scatter(share), exchange_of_flags(pieces));
   finish_slice(share);
@@ -106,7 +105,7 @@ void Exchange::finish() {
   // A process that went on could end the job while its last bytes are still on their way.
   if (nccl_) {
     nccl_->wait();
-    communicator_->agree({"the end of a sum"});
+    group_->agree({"the end of a sum"});
   }
 }
 
@@ -121,7 +120,7 @@ void Exchange::close(const std::string& reason) noexcept {
   if (nccl_) {
     nccl_->abort(reason);
   }
-  communicator_->close(reason);
+  group_->close(reason);
 }
 
 // The flags stay on the hosts, which need them to queue the sums.
@@ -132,13 +131,13 @@ Transfers Exchange::exchange_of_flags(std::span<const Piece> pieces) {
         .first(first_subtree_[process + 1] * pieces.size())
         .subspan(first_subtree_[process] * pieces.size());
   };
-  const auto own = flags_of(communicator_->process());
+  const auto own = flags_of(group_->process());
   for (std::size_t flag = 0; flag < own.size(); ++flag) {
     own[flag] = pieces[flag % pieces.size()].subtrees[flag / pieces.size()] != nullptr ? 1 : 0;
   }
   Transfers transfers;
   for (std::int64_t peer = 0; peer < processes_.size(); ++peer) {
-    if (peer != communicator_->process()) {
+    if (peer != group_->process()) {
       transfers.sends.push_back({peer, std::as_bytes(own)});
       transfers.receives.push_back({peer, std::as_writable_bytes(flags_of(peer))});
     }
@@ -180,7 +179,7 @@ Transfers Exchange::scatter(Share& share) {
         processes_.subtrees(process)[subtree].begin, values};
   };
   for (std::size_t subtree = 0; subtree < share.subtrees.size(); ++subtree) {
-    set_operand(communicator_->process(), subtree,
+    set_operand(group_->process(), subtree,
                 share.cut(share.subtrees[subtree], schedule.own_slice).data());
   }
 
@@ -226,7 +225,7 @@ void Exchange::finish_slice(Share& share) const {
 Transfers Exchange::gather(const Share& share) const {
   Transfers transfers;
   for (std::int64_t peer = 0; peer < processes_.size(); ++peer) {
-    if (peer != communicator_->process()) {
+    if (peer != group_->process()) {
       transfers.sends.push_back({peer, share.cut(share.total, share.schedule.own_slice)});
       transfers.receives.push_back({peer, share.cut(share.total, share.schedule.slices[peer])});
     }
@@ -240,7 +239,7 @@ void Exchange::move(const Transfers& on_device, Transfers on_host) {
     std::ranges::copy(on_device.receives, std::back_inserter(on_host.receives));
   }
   // The hosts go first, since they learn at once that a process has gone.
-  communicator_->exchange(std::move(on_host.sends), std::move(on_host.receives));
+  group_->exchange(std::move(on_host.sends), std::move(on_host.receives));
   if (nccl_) {
     nccl_->exchange(on_device);
   }

@@ -38,23 +38,21 @@ struct Endpoint {
 class Exchange {
  public:
   /// Every process calls it, with the CPU or with at most one GPU for each of its ranks.
-  Exchange(Communicator& communicator, Topology processes,
+  Exchange(ProcessGroup& group, Topology processes,
            const std::vector<c10::Device>& devices = {c10::kCPU},
            std::chrono::milliseconds timeout = std::chrono::minutes(1));
 
-  Communicator& communicator() const { return *communicator_; }
+  ProcessGroup& process_group() const { return *group_; }
   /// By process.
   const Topology& topology() const { return processes_; }
   /// Whether the job has one device, so that nothing travels.
-  bool alone() const { return communicator_->alone() && endpoints_.size() == 1; }
+  bool alone() const { return group_->alone() && endpoints_.size() == 1; }
   const std::vector<Endpoint>& endpoints() const { return endpoints_; }
   const Endpoint& endpoint_of(std::int64_t rank) const;
   c10::Device device() const { return endpoints_.front().device; }
   /// By GPU: the stream on which values travel. There are none if nothing travels between GPUs.
   const std::vector<c10::Stream>& streams() const { return streams_; }
-  const std::vector<Range>& own_subtrees() const {
-    return processes_.subtrees(communicator_->process());
-  }
+  const std::vector<Range>& own_subtrees() const { return processes_.subtrees(group_->process()); }
 
   /// Every process calls this with pieces of the same counts, which lie on `device()`. On a GPU the
   /// work is only queued, after that on its current stream, and all memory must stay until
@@ -77,7 +75,7 @@ class Exchange {
   Transfers gather(const Share& share) const;
   void move(const Transfers& on_device, Transfers on_host);
 
-  Communicator* communicator_;
+  ProcessGroup* group_;
   Topology processes_;
   /// By process, and one more: the number of its first subtree among the job's.
   std::vector<std::int64_t> first_subtree_{0};

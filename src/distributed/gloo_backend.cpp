@@ -62,7 +62,7 @@ c10::intrusive_ptr<c10d::Backend> make_gloo_backend(const Rendezvous& rendezvous
   const auto options = ProcessGroupGloo::Options::create(timeout);
   options->devices.push_back(open_interface(on_one_host));
   options->threads = 1;
-  const auto store = roll_call(rendezvous, timeout);
+  const auto store = join_rendezvous(rendezvous, timeout);
   try {
     const WithoutAnnouncements quiet;
     return c10::make_intrusive<ProcessGroupGloo>(store, static_cast<int>(rendezvous.process),

@@ -1,6 +1,6 @@
 // A closed connection says who left, but not why, and a process that leaves because another died
-// would take the blame. So each process keeps a receive posted for every peer's last words, and
-// sends its own before it closes.
+// would take the blame. So each process keeps a receive posted for the reason why each peer closes,
+// and sends its own before it closes.
 
 #include "distributed/gloo_transport.h"
 
@@ -21,10 +21,10 @@ namespace {
 using std::chrono::milliseconds;
 using Clock = std::chrono::steady_clock;
 using Work = c10::intrusive_ptr<c10d::Work>;
-using LastWords = std::array<char, 512>;
+using CloseReason = std::array<char, 512>;
 
 constexpr int kDataTag = 0;
-constexpr int kLastWordsTag = 1;
+constexpr int kCloseTag = 1;
 
 // Gloo closes every connection when a wait times out.
 bool completes(const Work& work, milliseconds timeout) noexcept {
@@ -37,16 +37,17 @@ bool completes(const Work& work, milliseconds timeout) noexcept {
 
 // Threads started meanwhile do not preempt others when they wake. Gloo's I/O thread otherwise
 // often preempts the thread that holds its socket's lock, and then spins for a whole time slice.
-class PoliteThreads {
+class BatchSchedulingGuard {
  public:
-  PoliteThreads() : changed_(sched_getscheduler(0) == SCHED_OTHER && set_policy(SCHED_BATCH)) {}
-  ~PoliteThreads() {
+  BatchSchedulingGuard()
+      : changed_(sched_getscheduler(0) == SCHED_OTHER && set_policy(SCHED_BATCH)) {}
+  ~BatchSchedulingGuard() {
     if (changed_) {
       set_policy(SCHED_OTHER);
     }
   }
-  PoliteThreads(const PoliteThreads&) = delete;
-  PoliteThreads& operator=(const PoliteThreads&) = delete;
+  BatchSchedulingGuard(const BatchSchedulingGuard&) = delete;
+  BatchSchedulingGuard& operator=(const BatchSchedulingGuard&) = delete;
 
  private:
   static bool set_policy(int policy) {
@@ -66,8 +67,8 @@ class GlooTransport final : public Transport {
         backend_(make_gloo_backend(rendezvous, on_one_host, timeout)) {
     for (std::int64_t peer = 0; peer < processes(); ++peer) {
       if (peer != process_) {
-        const auto bytes = std::as_writable_bytes(std::span(peers_[peer].last_words));
-        peers_[peer].spoken = post(Receive{peer, bytes}, kLastWordsTag);
+        const auto bytes = std::as_writable_bytes(std::span(peers_[peer].close_reason));
+        peers_[peer].close_received = post(Receive{peer, bytes}, kCloseTag);
       }
     }
   }
@@ -108,11 +109,11 @@ class GlooTransport final : public Transport {
     }
     closed_ = reason;
     const SigpipeBlock block;
-    reason.copy(own_last_words_.data(), own_last_words_.size() - 1);
+    reason.copy(own_close_reason_.data(), own_close_reason_.size() - 1);
     std::vector<Work> sent;
     for (std::int64_t peer = 0; peer < processes(); ++peer) {
       if (peer != process_) {
-        sent.push_back(post(Send{peer, std::as_bytes(std::span(own_last_words_))}, kLastWordsTag));
+        sent.push_back(post(Send{peer, std::as_bytes(std::span(own_close_reason_))}, kCloseTag));
       }
     }
     for (const Work& work : sent) {
@@ -120,15 +121,15 @@ class GlooTransport final : public Transport {
     }
     // Times out unless that peer has closed too. Then no transfer can touch its buffer any more.
     for (Peer& peer : peers_) {
-      completes(std::exchange(peer.spoken, {}), milliseconds{1});
+      completes(std::exchange(peer.close_received, {}), milliseconds{1});
     }
     backend_.reset();
   }
 
  private:
   struct Peer {
-    LastWords last_words{};
-    Work spoken;
+    CloseReason close_reason{};
+    Work close_received;
   };
 
   // Null if the connection is closed.
@@ -152,9 +153,9 @@ class GlooTransport final : public Transport {
       reason = concat("process ", peer, " did not answer in ",
                       std::chrono::duration<double>(timeout_).count(),
                       " s; if it is only slow, raise DETDDP_TIMEOUT");
-    } else if (completes(std::exchange(peers_[peer].spoken, {}), milliseconds{1})) {
-      peers_[peer].last_words.back() = '\0';
-      reason = peers_[peer].last_words.data();
+    } else if (completes(std::exchange(peers_[peer].close_received, {}), milliseconds{1})) {
+      peers_[peer].close_reason.back() = '\0';
+      reason = peers_[peer].close_reason.data();
     } else {
       reason = concat("process ", peer, " died or lost its connection; see its output");
     }
@@ -165,7 +166,7 @@ class GlooTransport final : public Transport {
   std::int64_t process_;
   milliseconds timeout_;
   std::vector<Peer> peers_;
-  LastWords own_last_words_{};
+  CloseReason own_close_reason_{};
   c10::intrusive_ptr<c10d::Backend> backend_;
   std::optional<std::string> closed_;
 };
@@ -174,7 +175,7 @@ class GlooTransport final : public Transport {
 
 std::unique_ptr<Transport> connect_gloo(const Rendezvous& rendezvous, bool on_one_host,
                                         milliseconds timeout) {
-  const PoliteThreads polite;
+  const BatchSchedulingGuard scheduling;
   return std::make_unique<GlooTransport>(rendezvous, on_one_host, timeout);
 }
 

@@ -9,7 +9,7 @@
 
 namespace detddp::detail {
 
-NcclTransport::NcclTransport(Nccl& nccl, Communicator& processes, c10::Stream stream,
+NcclTransport::NcclTransport(Nccl& nccl, ProcessGroup& processes, c10::Stream stream,
                              std::chrono::milliseconds timeout)
     : nccl_(&nccl), stream_(stream), timeout_(timeout) {
   attempt([&] {

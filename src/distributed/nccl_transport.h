@@ -18,7 +18,7 @@ namespace detddp::detail {
 class NcclTransport {
  public:
   /// Every process calls it. Transfers run on `stream`.
-  NcclTransport(Nccl& nccl, Communicator& processes, c10::Stream stream,
+  NcclTransport(Nccl& nccl, ProcessGroup& processes, c10::Stream stream,
                 std::chrono::milliseconds timeout);
   ~NcclTransport() { abort("the job has ended"); }
   NcclTransport(const NcclTransport&) = delete;

@@ -24,7 +24,7 @@ struct Frame {
   bool holds_payload() const { return payload_size <= payload.size(); }
 };
 
-Frame make_frame(const Call& call, std::string_view payload) {
+Frame make_frame(const CollectiveFingerprint& call, std::string_view payload) {
   Frame frame{XXH3_64bits(call.what.data(), call.what.size()), call.main_draws, call.weights,
               payload.size()};
   call.what.copy(frame.what.data(), frame.what.size() - 1);
@@ -66,7 +66,7 @@ std::string next_field(WireReader& reader) {
 
 }  // namespace
 
-Communicator::Communicator(std::unique_ptr<Transport> transport)
+ProcessGroup::ProcessGroup(std::unique_ptr<Transport> transport)
     : transport_(std::move(transport)) {
   if (transport_) {
     process_ = transport_->process();
@@ -74,7 +74,8 @@ Communicator::Communicator(std::unique_ptr<Transport> transport)
   }
 }
 
-std::vector<std::string> Communicator::all_gather(const Call& call, std::string_view payload) {
+std::vector<std::string> ProcessGroup::all_gather(const CollectiveFingerprint& call,
+                                                  std::string_view payload) {
   std::vector<std::string> payloads(processes_);
   payloads[process_] = payload;
   if (alone()) {
@@ -112,7 +113,8 @@ std::vector<std::string> Communicator::all_gather(const Call& call, std::string_
   return payloads;
 }
 
-void Communicator::compare(const Call& call, const Fields& fields, std::string_view remedy) {
+void ProcessGroup::compare(const CollectiveFingerprint& call, const Fields& fields,
+                           std::string_view remedy) {
   WireWriter writer;
   for (const Field& field : fields) {
     writer.text(field.name).text(field.value);
@@ -132,7 +134,7 @@ void Communicator::compare(const Call& call, const Fields& fields, std::string_v
   }
 }
 
-void Communicator::exchange(std::vector<Send> sends, std::vector<Receive> receives) {
+void ProcessGroup::exchange(std::vector<Send> sends, std::vector<Receive> receives) {
   std::erase_if(sends, [](const Send& send) { return send.bytes.empty(); });
   std::erase_if(receives, [](const Receive& receive) { return receive.bytes.empty(); });
   for (const Send& send : sends) {
@@ -145,7 +147,7 @@ void Communicator::exchange(std::vector<Send> sends, std::vector<Receive> receiv
 }
 
 // In each round, every process that has the bytes passes them to one that has not.
-void Communicator::broadcast(std::span<std::byte> bytes, std::int64_t root) {
+void ProcessGroup::broadcast(std::span<std::byte> bytes, std::int64_t root) {
   const std::int64_t place = (process_ - root + processes_) % processes_;
   for (std::int64_t served = 1; served < processes_; served *= 2) {
     if (place < served && place + served < processes_) {
@@ -156,7 +158,7 @@ void Communicator::broadcast(std::span<std::byte> bytes, std::int64_t root) {
   }
 }
 
-void Communicator::close(const std::string& reason) noexcept {
+void ProcessGroup::close(const std::string& reason) noexcept {
   if (transport_) {
     transport_->close(reason);
   }

@@ -13,7 +13,7 @@
 namespace detddp::detail {
 
 /// Where a process is in its program. All must be at the same place to communicate.
-struct Call {
+struct CollectiveFingerprint {
   /// Such as "barrier". It states whatever decides the sizes of the transfers that follow.
   std::string what;
   /// Draws taken from the main random stream.
@@ -23,21 +23,21 @@ struct Call {
 };
 
 /// Collectives of bytes that first check that every process is making the same call. A mismatch
-/// throws `Error` in every process and leaves the communicator usable.
-class Communicator {
+/// throws `Error` in every process and leaves the group usable.
+class ProcessGroup {
  public:
   /// Without a transport, the process is alone.
-  explicit Communicator(std::unique_ptr<Transport> transport = nullptr);
+  explicit ProcessGroup(std::unique_ptr<Transport> transport = nullptr);
 
   std::int64_t process() const { return process_; }
   std::int64_t processes() const { return processes_; }
   bool alone() const { return processes_ == 1; }
 
   /// Every process's payload, by process. Lengths may differ.
-  std::vector<std::string> all_gather(const Call& call, std::string_view payload);
-  void agree(const Call& call) { all_gather(call, {}); }
+  std::vector<std::string> all_gather(const CollectiveFingerprint& call, std::string_view payload);
+  void agree(const CollectiveFingerprint& call) { all_gather(call, {}); }
   /// Throws `Error`, naming the first field that differs between processes, and then `remedy`.
-  void compare(const Call& call, const Fields& fields, std::string_view remedy);
+  void compare(const CollectiveFingerprint& call, const Fields& fields, std::string_view remedy);
 
   // These rely on an earlier call to have agreed on their sizes. Empty transfers are skipped.
 

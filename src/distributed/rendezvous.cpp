@@ -46,15 +46,15 @@ bool poll(milliseconds timeout, const Done& done) {
   return true;
 }
 
-struct Register {
+struct Arrivals {
   std::string tokens;
   std::int64_t entries = 0;
   std::vector<bool> present;
   std::string problem;
 };
 
-Register read_register(const std::string& text, std::int64_t processes) {
-  Register result{.present = std::vector<bool>(processes)};
+Arrivals read_arrivals(const std::string& text, std::int64_t processes) {
+  Arrivals result{.present = std::vector<bool>(processes)};
   result.present[0] = true;
   std::istringstream lines(text);
   std::string token;
@@ -79,9 +79,9 @@ Register read_register(const std::string& text, std::int64_t processes) {
 std::string lead(c10d::Store& store, std::int64_t processes, milliseconds timeout) {
   std::string session = random_token();
   store.set(kSessionKey, session);
-  Register arrived;
+  Arrivals arrived;
   const bool complete = poll(timeout, [&] {
-    arrived = read_register(read(store, session + "register"), processes);
+    arrived = read_arrivals(read(store, session + "register"), processes);
     return !arrived.problem.empty() || arrived.entries == processes - 1;
   });
   if (!complete) {
@@ -127,7 +127,8 @@ std::string follow(c10d::Store& store, const Rendezvous& me, milliseconds timeou
 
 }  // namespace
 
-c10::intrusive_ptr<c10d::Store> roll_call(const Rendezvous& rendezvous, milliseconds timeout) {
+c10::intrusive_ptr<c10d::Store> join_rendezvous(const Rendezvous& rendezvous,
+                                                milliseconds timeout) {
   try {
     const std::string session = rendezvous.process == 0
                                     ? lead(*rendezvous.store, rendezvous.processes, timeout)

@@ -74,13 +74,13 @@ ModelSums& Pass::sums_of(Model& model) {
   return sums_.emplace_back(model, options_.gradients, options_.buffers, slots_);
 }
 
-Call Pass::call_of(const ModelSums& sums) const {
-  JobState& job = model_->job();
-  if (job.communicator().alone()) {
+CollectiveFingerprint Pass::call_of(const ModelSums& sums) const {
+  Runtime& job = model_->job();
+  if (job.process_group().alone()) {
     return {};
   }
   const BatchShape& shape = options_.shape;
-  Call call =
+  CollectiveFingerprint call =
       job.call(concat(options_.what, options_.gradients ? "" : " without gradients", " of model \"",
                       sums.model().name(), "\" at step ", model_->position.steps, ", on ",
                       shape.size, " samples, with trainable parameters ", sums.fingerprint()));
@@ -89,21 +89,21 @@ Call Pass::call_of(const ModelSums& sums) const {
 }
 
 void Pass::run(Body body) {
-  JobState& job = model_->job();
-  const JobState::Busy busy(job);
+  Runtime& job = model_->job();
+  const Runtime::Busy busy(job);
 
-  const Call call = call_of(*own_sums_);
+  const CollectiveFingerprint call = call_of(*own_sums_);
 
   // One more thread sends buckets while backward goes on, unless the replicas need the transport.
   const bool overlap = !job.exchange().alone() && !meeting_;
   if (!overlap) {
-    job.communicator().agree(call);
+    job.process_group().agree(call);
   }
   job.run_on_threads(std::ssize(slots_) + (overlap ? 1 : 0), [&](std::int64_t slot) {
     if (slot < std::ssize(slots_)) {
       run_slot(slot, body);
     } else {
-      job.communicator().agree(call);
+      job.process_group().agree(call);
       own_sums_->reduction().sum_across_processes();
     }
   });
@@ -166,10 +166,10 @@ void Pass::note(Failure failure) {
 
 // Every process learns of any failure, the tally, and the other models that any replica used.
 std::vector<std::string> Pass::exchange_reports() {
-  JobState& job = model_->job();
+  Runtime& job = model_->job();
   Tally total(0, job.options().replicas());
   std::set<std::string> joined;
-  if (job.communicator().alone()) {
+  if (job.process_group().alone()) {
     for (const ModelSums& sums : sums_) {
       joined.insert(sums.model().name());
     }
@@ -184,7 +184,7 @@ std::vector<std::string> Pass::exchange_reports() {
       tally.write(report);
     }
     for (const std::string& message :
-         job.communicator().all_gather({"the end of a pass"}, report.bytes())) {
+         job.process_group().all_gather({"the end of a pass"}, report.bytes())) {
       WireReader reader(message);
       Failure failure{reader.integer(), std::string(reader.text()), nullptr};
       if (failure.rank != kNoFailure) {
@@ -212,9 +212,9 @@ std::vector<std::string> Pass::exchange_reports() {
 }
 
 void Pass::sum_joined_model(const std::string& name) {
-  JobState& job = model_->job();
+  Runtime& job = model_->job();
   ModelSums& sums = sums_of(*Model::named(job, name));
-  job.communicator().agree(call_of(sums));
+  job.process_group().agree(call_of(sums));
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
     sums.reduction().close(slot);
   }

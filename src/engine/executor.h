@@ -84,7 +84,7 @@ class Pass {
 
   /// Also fills `seats_`.
   std::vector<Range> cut_into_slots();
-  Call call_of(const ModelSums& sums) const;
+  CollectiveFingerprint call_of(const ModelSums& sums) const;
   void run_slot(std::size_t slot, Body body);
   bool take_turn(std::size_t slot, std::int64_t rank, Body body);
   void note(Failure failure);

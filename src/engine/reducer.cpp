@@ -94,7 +94,7 @@ void Reduction::place(std::size_t summand) {
       sum.total = subtree.sum = form.allocate(exchange_->device());
     }
   }
-  if (exchange_->communicator().alone()) {
+  if (exchange_->process_group().alone()) {
     sum.total = sum.subtrees.front().sum;
     sum.present = sum.total.defined();
   } else if (!sum.total.defined()) {
@@ -187,7 +187,7 @@ void Reduction::sum_across_processes() {
         std::rethrow_exception(error_);
       }
       lock.unlock();
-      if (!exchange_->communicator().alone()) {
+      if (!exchange_->process_group().alone()) {
         exchange(plan_->buckets[index]);
       }
     }
@@ -196,7 +196,7 @@ void Reduction::sum_across_processes() {
     }
   } catch (...) {
     // The others are in the middle of this sum, and no later call could line up with them.
-    exchange_->close(concat("process ", exchange_->communicator().process(),
+    exchange_->close(concat("process ", exchange_->process_group().process(),
                             " failed in a sum: ", describe(std::current_exception())));
     // The totals are about to be freed, and kernels that write them may still be queued.
     exchange_->join_streams();

@@ -35,7 +35,7 @@ Turn::~Turn() { current_turn = nullptr; }
 Turn* Turn::current() { return current_turn; }
 Range Turn::rows() const { return pass_->options().shape.rows(rank_); }
 const Model& Turn::model() const { return pass_->model(); }
-JobState& Turn::job() const { return pass_->model().job(); }
+Runtime& Turn::job() const { return pass_->model().job(); }
 
 Tensors Turn::meet(const std::string& place, at::Tensor value, Meeting::Combine combine) {
   if (current_turn == nullptr || current_turn->pass_->meeting() == nullptr) {

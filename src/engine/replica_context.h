@@ -32,7 +32,7 @@ class Turn {
   std::int64_t rank() const { return rank_; }
   Range rows() const;
   c10::Device device() const { return job().device_of(rank_); }
-  JobState& job() const;
+  Runtime& job() const;
   /// The model that was called.
   const Model& model() const;
   Generator& generator() const { return stream_.generator(); }

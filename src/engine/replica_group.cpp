@@ -8,7 +8,7 @@
 
 namespace detddp::detail {
 
-Meeting::Meeting(JobState& job, Range ranks)
+Meeting::Meeting(Runtime& job, Range ranks)
     : job_(&job), ranks_(ranks), free_turns_(job.threads()), stops_(ranks.size()) {}
 
 void Meeting::enter() {
@@ -73,7 +73,7 @@ void Meeting::stand_by() {
 }
 
 std::vector<Meeting::Stop> Meeting::exchange_stops() {
-  if (job_->communicator().alone()) {
+  if (job_->process_group().alone()) {
     return stops_;
   }
   WireWriter writer;
@@ -83,7 +83,7 @@ std::vector<Meeting::Stop> Meeting::exchange_stops() {
   }
   std::vector<Stop> all;
   for (const std::string& message :
-       job_->communicator().all_gather({"a synchronised layer"}, writer.bytes())) {
+       job_->process_group().all_gather({"a synchronised layer"}, writer.bytes())) {
     for (WireReader reader(message); !reader.done();) {
       all.push_back({reader.integer(), static_cast<State>(reader.integer()),
                      std::string(reader.text()), reader.tensor()});

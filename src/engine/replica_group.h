@@ -26,7 +26,7 @@ class Meeting {
   using Combine = c10::function_ref<Tensors(std::span<Partial<at::Tensor>> values)>;
 
   /// `ranks` are this process's replicas that have samples. The job's `threads` compute at once.
-  Meeting(JobState& job, Range ranks);
+  Meeting(Runtime& job, Range ranks);
 
   /// Waits for a turn to compute.
   void enter();
@@ -56,7 +56,7 @@ class Meeting {
   void give_up();
   std::vector<Stop> exchange_stops();
 
-  JobState* job_;
+  Runtime* job_;
   Range ranks_;
 
   std::mutex mutex_;

@@ -12,7 +12,7 @@
 
 namespace detddp::detail {
 
-std::shared_ptr<Model> Model::wrap(const std::shared_ptr<JobState>& job, ModulePtr module,
+std::shared_ptr<Model> Model::wrap(const std::shared_ptr<Runtime>& job, ModulePtr module,
                                    const Factory& factory, const DetDDPOptions& options) {
   job->check_caller("DetDDP");
   check_range("DetDDP: batch_dim", options.batch_dim(), 0, 63);
@@ -48,7 +48,7 @@ std::shared_ptr<Model> Model::wrap(const std::shared_ptr<JobState>& job, ModuleP
   return model;
 }
 
-std::shared_ptr<Model> Model::named(const JobState& job, const std::string& name) {
+std::shared_ptr<Model> Model::named(const Runtime& job, const std::string& name) {
   const std::shared_ptr<Member> member = job.member("model", name);
   if (!member) {
     fail("DetDDP: another process used the model \"", name,
@@ -57,7 +57,7 @@ std::shared_ptr<Model> Model::named(const JobState& job, const std::string& name
   return std::static_pointer_cast<Model>(member->owner.lock());
 }
 
-Model::Model(std::shared_ptr<JobState> job, const ModulePtr& module, const DetDDPOptions& options)
+Model::Model(std::shared_ptr<Runtime> job, const ModulePtr& module, const DetDDPOptions& options)
     : job_(std::move(job)),
       batch_dim_(options.batch_dim()),
       gathers_(options.gathers()),
@@ -76,19 +76,19 @@ Model::~Model() {
 }
 
 void Model::take_weights_of_process_0() {
-  Communicator& communicator = job_->communicator();
-  if (communicator.alone()) {
+  ProcessGroup& group = job_->process_group();
+  if (group.alone()) {
     return;
   }
   // Without the main stream's position, which another model would move, and be blamed for.
-  communicator.compare({concat("DetDDP of model \"", name(), "\"")}, master_.fields(),
-                       "build the same model in every process");
+  group.compare({concat("DetDDP of model \"", name(), "\"")}, master_.fields(),
+                "build the same model in every process");
   for (const Distinct* list : {&master_.parameters(), &master_.buffers()}) {
     for (const NamedTensor& named : list->tensors) {
       const at::Tensor data = named.tensor.variable_data();
       const at::Tensor dense =
           data.is_cpu() && data.is_non_overlapping_and_dense() ? data : row_major(data);
-      communicator.broadcast(elements<std::byte>(dense), 0);
+      group.broadcast(elements<std::byte>(dense), 0);
       if (!dense.is_same(data) && !same_bits(dense, data)) {
         data.copy_(dense);
       }
@@ -126,7 +126,7 @@ void Model::make_copies(const Factory& factory, const Generator& stream) {
 
   const std::string problem = concat("DetDDP: the module ", master_.root()->name(), " ", obstacle);
   const char* remedy = "; pass a factory, as in DetDDP(job, [] { return Net(); })";
-  if (replicas_meet() && job_->options().replicas() > job_->communicator().processes()) {
+  if (replicas_meet() && job_->options().replicas() > job_->process_group().processes()) {
     fail(problem, ", and ", gathers_ ? "a gather" : "Sync", " needs a copy for each replica",
          remedy);
   }

@@ -35,19 +35,19 @@ struct Seat {
 class Model : public std::enable_shared_from_this<Model> {
  public:
   /// Either of `module` and `factory` may be null. Every process calls it.
-  static std::shared_ptr<Model> wrap(const std::shared_ptr<JobState>& job, ModulePtr module,
+  static std::shared_ptr<Model> wrap(const std::shared_ptr<Runtime>& job, ModulePtr module,
                                      const Factory& factory, const DetDDPOptions& options);
   /// Throws `Error` if the job has no model of this name.
-  static std::shared_ptr<Model> named(const JobState& job, const std::string& name);
+  static std::shared_ptr<Model> named(const Runtime& job, const std::string& name);
 
-  Model(std::shared_ptr<JobState> job, const ModulePtr& module, const DetDDPOptions& options);
+  Model(std::shared_ptr<Runtime> job, const ModulePtr& module, const DetDDPOptions& options);
 
   /// Traces the last weights, which no later call will.
   ~Model();
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
-  JobState& job() const { return *job_; }
+  Runtime& job() const { return *job_; }
   const std::string& name() const { return member_->name; }
   std::int64_t batch_dim() const { return batch_dim_; }
   bool gathers() const { return gathers_; }
@@ -82,7 +82,7 @@ class Model : public std::enable_shared_from_this<Model> {
   void take_weights_of_process_0();
   void make_copies(const Factory& factory, const Generator& stream);
 
-  std::shared_ptr<JobState> job_;
+  std::shared_ptr<Runtime> job_;
   std::int64_t batch_dim_;
   bool gathers_;
   Master master_;

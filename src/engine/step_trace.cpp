@@ -95,14 +95,14 @@ void CallTrace::write(const Totals& totals) {
 
 void stop_if_asked(const Model& model) {
   static std::int64_t steps_begun = 0;
-  JobState& job = model.job();
+  Runtime& job = model.job();
   const std::optional<std::int64_t> limit = job.stop_after();
   if (!limit || steps_begun++ < *limit) {
     return;
   }
   CallTrace(model, "end", {}).write({});
-  job.communicator().agree({"DETDDP_STOP_AFTER"});
-  if (job.communicator().process() == 0) {
+  job.process_group().agree({"DETDDP_STOP_AFTER"});
+  if (job.process_group().process() == 0) {
     std::cerr << concat("detddp: stopping after ", *limit, " steps, as DETDDP_STOP_AFTER asks\n");
   }
   job.end("the job was stopped");

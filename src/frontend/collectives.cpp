@@ -16,7 +16,7 @@ namespace {
 
 using detail::concat;
 using detail::fail;
-using detail::JobState;
+using detail::Runtime;
 using detail::WireReader;
 using detail::WireWriter;
 
@@ -46,7 +46,7 @@ std::string problem_with(at::TensorList values, Range ranks) {
 }
 
 // Opens a collective: all processes learn every value's form, or all throw.
-Forms announce(JobState& job, const std::string& what, at::TensorList values) {
+Forms announce(Runtime& job, const std::string& what, at::TensorList values) {
   job.check_caller(what);
   WireWriter writer;
   writer.text(problem_with(values, job.ranks()));
@@ -61,7 +61,8 @@ Forms announce(JobState& job, const std::string& what, at::TensorList values) {
 
   Forms forms;
   std::int64_t process = 0;
-  for (const std::string& message : job.communicator().all_gather(job.call(what), writer.bytes())) {
+  for (const std::string& message :
+       job.process_group().all_gather(job.call(what), writer.bytes())) {
     WireReader reader(message);
     if (const std::string_view problem = reader.text(); !problem.empty()) {
       fail(what, ": process ", process, " ", problem);
@@ -84,7 +85,7 @@ struct Total {
   std::int64_t terms = 0;
 };
 
-Total total(JobState& job, const std::string& what, at::TensorList values) {
+Total total(Runtime& job, const std::string& what, at::TensorList values) {
   const Forms forms = announce(job, what, values);
   const Form* first = nullptr;
   std::int64_t terms = 0;
@@ -129,13 +130,13 @@ at::Tensor copy_of(const at::Tensor& value, const Form& form) {
 }  // namespace
 
 at::Tensor sum(const Job& job, at::TensorList values) {
-  const Total result = total(*JobState::of(job), "sum", values);
+  const Total result = total(*Runtime::of(job), "sum", values);
   const bool rounds = result.terms > 0 && !c10::isIntegralType(result.type, /*includeBool=*/true);
   return rounds ? result.sum.to(result.type) : result.sum;
 }
 
 at::Tensor mean(const Job& job, at::TensorList values) {
-  const Total result = total(*JobState::of(job), "mean", values);
+  const Total result = total(*Runtime::of(job), "mean", values);
   if (c10::isIntegralType(result.type, /*includeBool=*/true)) {
     fail("mean: the tensors are ", result.type, "; convert them to a floating-point dtype");
   }
@@ -145,7 +146,7 @@ at::Tensor mean(const Job& job, at::TensorList values) {
 }
 
 std::vector<at::Tensor> all_gather(const Job& job, at::TensorList values) {
-  JobState& state = *JobState::of(job);
+  Runtime& state = *Runtime::of(job);
   const Forms forms = announce(state, "all_gather", values);
   std::vector<at::Tensor> all(forms.size());
   std::vector<detail::Send> sends;
@@ -168,7 +169,7 @@ std::vector<at::Tensor> all_gather(const Job& job, at::TensorList values) {
       }
     }
   }
-  state.communicator().exchange(std::move(sends), std::move(receives));
+  state.process_group().exchange(std::move(sends), std::move(receives));
   for (at::Tensor& value : all) {
     value = value.defined() ? value.to(job.device()) : value;
   }
@@ -176,7 +177,7 @@ std::vector<at::Tensor> all_gather(const Job& job, at::TensorList values) {
 }
 
 at::Tensor broadcast(const Job& job, const at::Tensor& value, std::int64_t rank) {
-  JobState& state = *JobState::of(job);
+  Runtime& state = *Runtime::of(job);
   const bool own = state.ranks().contains(rank);
   std::vector<at::Tensor> values(state.ranks().size());
   if (own) {
@@ -189,15 +190,15 @@ at::Tensor broadcast(const Job& job, const at::Tensor& value, std::int64_t rank)
     return {};
   }
   at::Tensor result = copy_of(own ? value : at::Tensor(), *form);
-  state.communicator().broadcast(detail::elements<std::byte>(result),
-                                 state.exchange().topology().owner_of(rank));
+  state.process_group().broadcast(detail::elements<std::byte>(result),
+                                  state.exchange().topology().owner_of(rank));
   return result.to(job.device());
 }
 
 void barrier(const Job& job) {
-  JobState& state = *JobState::of(job);
+  Runtime& state = *Runtime::of(job);
   state.check_caller("barrier");
-  state.communicator().agree(state.call("barrier"));
+  state.process_group().agree(state.call("barrier"));
 }
 
 }  // namespace detddp

@@ -33,7 +33,7 @@ at::Tensor scalar(double value) {
   return at::detail::scalar_tensor_static(value, at::kDouble, at::kCPU);
 }
 
-detail::PassOptions options_for(const char* what, detail::JobState& job, const BatchShape& shape) {
+detail::PassOptions options_for(const char* what, detail::Runtime& job, const BatchShape& shape) {
   job.check_caller(what);
   if (shape.size < 1 || shape.replicas != job.options().replicas() || shape.ranks != job.ranks()) {
     fail(what, ": the batch was not made for this Job; take it from detddp::make_data_loader, ",
@@ -162,7 +162,7 @@ torch::nn::Module& ReplicaBase::copy_of(const DetDDPBase& ddp) const {
 
 DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
                        const DetDDPOptions& options)
-    : model_(detail::Model::wrap(detail::JobState::of(job), std::move(module), factory, options)) {}
+    : model_(detail::Model::wrap(detail::Runtime::of(job), std::move(module), factory, options)) {}
 
 const DetDDPBase::ModulePtr& DetDDPBase::master() const { return model_->master().root(); }
 

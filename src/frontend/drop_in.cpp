@@ -67,12 +67,12 @@ std::int64_t rows_of(const Tensors& inputs, std::int64_t dim) {
 
 // A stock loader without workers draws from the main stream for each sample, and slices may be
 // uneven. The processes are part of this form's recipe, so all may skip to the furthest position.
-std::int64_t rows_in_all_processes(JobState& job, std::int64_t rows) {
+std::int64_t rows_in_all_processes(Runtime& job, std::int64_t rows) {
   Generator& main = job.main_generator();
   const std::string own =
       WireWriter().integer(rows).integer(static_cast<std::int64_t>(main.draws())).bytes();
   std::int64_t total = 0;
-  for (const std::string& message : job.communicator().all_gather({kForward}, own)) {
+  for (const std::string& message : job.process_group().all_gather({kForward}, own)) {
     WireReader reader(message);
     total += reader.integer();
     main.seek(main.step(), std::max<std::uint64_t>(main.draws(), reader.integer()));
@@ -277,7 +277,7 @@ Tensors attach(Results results, const Tensors& inputs) {
 }  // namespace
 
 Tensors drop_in_forward(Model& model, const Tensors& inputs, const ForwardShard& forward) {
-  JobState& job = model.job();
+  Runtime& job = model.job();
   job.check_caller(kForward);
   const bool differentiable = at::GradMode::is_enabled();
   if (differentiable && model.accumulation != nullptr) {
@@ -325,7 +325,7 @@ Tensors drop_in_forward(Model& model, const Tensors& inputs, const ForwardShard&
   Tensors joined = join(forwarded->shards, model.batch_dim());
   if (training && !std::exchange(model.trained_by_forward, true) && job.trace() != nullptr) {
     job.trace()->add_facts("recipe", kForward,
-                           {{"processes", concat(job.communicator().processes())}});
+                           {{"processes", concat(job.process_group().processes())}});
   }
   pass.commit();
   return differentiable ? attach({std::move(joined), {}, forwarded}, inputs) : joined;

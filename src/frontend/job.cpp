@@ -29,7 +29,7 @@ std::int64_t available_gpus() {
 
 // What a job changes in its thread and process.
 struct Job::Session {
-  explicit Session(detail::JobState& job)
+  explicit Session(detail::Runtime& job)
       : settings(job.options(), job.trace() != nullptr && job.trace()->logs_operators()),
         cache(job.options().cache_bytes()),
         pin(job.options().intra_op_threads()),
@@ -65,7 +65,7 @@ Job::Job(const JobOptions& options) {
         "first");
   }
   try {
-    state_ = std::make_shared<detail::JobState>(options);
+    state_ = std::make_shared<detail::Runtime>(options);
     session_ = std::make_unique<Session>(*state_);
   } catch (...) {
     state_.reset();
@@ -101,8 +101,8 @@ Job::~Job() {
 
 const JobOptions& Job::options() const { return state_->options(); }
 const std::vector<c10::Device>& Job::devices() const { return state_->devices(); }
-std::int64_t Job::process() const { return state_->communicator().process(); }
-std::int64_t Job::processes() const { return state_->communicator().processes(); }
+std::int64_t Job::process() const { return state_->process_group().process(); }
+std::int64_t Job::processes() const { return state_->process_group().processes(); }
 Range Job::local_ranks() const { return state_->ranks(); }
 std::int64_t Job::threads() const { return state_->threads(); }
 

@@ -27,14 +27,14 @@ Action catch_signal(int signal, unsigned flags) {
 }  // namespace
 
 struct StopSignal::State {
-  std::shared_ptr<detail::JobState> job;
+  std::shared_ptr<detail::Runtime> job;
   // Not once only: a scheduler and a launcher may each send SIGTERM.
   Action outer_terminate = catch_signal(SIGTERM, 0);
   Action outer_interrupt = catch_signal(SIGINT, SA_RESETHAND);
 };
 
 StopSignal::StopSignal(const Job& job)
-    : state_(std::make_unique<State>(detail::JobState::of(job))) {}
+    : state_(std::make_unique<State>(detail::Runtime::of(job))) {}
 
 StopSignal::~StopSignal() {
   sigaction(SIGTERM, &state_->outer_terminate, nullptr);
@@ -43,9 +43,9 @@ StopSignal::~StopSignal() {
 }
 
 int StopSignal::received() const {
-  detail::JobState& job = *state_->job;
+  detail::Runtime& job = *state_->job;
   job.check_caller("StopSignal::received");
-  for (const std::string& message : job.communicator().all_gather(
+  for (const std::string& message : job.process_group().all_gather(
            job.call("StopSignal::received"), detail::WireWriter().integer(last_signal).bytes())) {
     if (const std::int64_t signal = detail::WireReader(message).integer(); signal != 0) {
       return static_cast<int>(signal);

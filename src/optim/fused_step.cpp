@@ -93,7 +93,7 @@ bool weights_overlap(const std::vector<Update>& updates) {
 
 }  // namespace
 
-void fused_step(JobState& job, torch::optim::Optimizer& optimizer) {
+void fused_step(Runtime& job, torch::optim::Optimizer& optimizer) {
   const at::NoGradGuard no_grad;
   const auto updates = plan_updates(optimizer);
   if (!updates) {

@@ -8,6 +8,6 @@ namespace detddp::detail {
 
 /// One step of stock SGD, Adam or AdamW, in one pass over memory on the job's threads. Any other
 /// optimizer takes its own `step()`.
-void fused_step(JobState& job, torch::optim::Optimizer& optimizer);
+void fused_step(Runtime& job, torch::optim::Optimizer& optimizer);
 
 }  // namespace detddp::detail

@@ -13,14 +13,14 @@ namespace detddp::detail {
 namespace {
 
 // By identity, since a scheduler may show each process another GPU under the same index.
-Range share_of_gpus(const std::vector<std::int64_t>& wanted, Communicator& communicator) {
+Range share_of_gpus(const std::vector<std::int64_t>& wanted, ProcessGroup& group) {
   std::string own;
   for (const std::int64_t index : wanted) {
     own += accelerator()->identity({accelerator()->type(), static_cast<c10::DeviceIndex>(index)});
   }
-  const std::vector<std::string> all = communicator.all_gather({"Job"}, own);
+  const std::vector<std::string> all = group.all_gather({"Job"}, own);
   const std::int64_t sharers = std::ranges::count(all, own);
-  const std::int64_t place = std::count(all.begin(), all.begin() + communicator.process(), own);
+  const std::int64_t place = std::count(all.begin(), all.begin() + group.process(), own);
   const std::int64_t count = std::ssize(wanted);
   if (sharers <= count) {
     return Range{0, count}.part(place, sharers);
@@ -66,7 +66,7 @@ void check_devices(const JobOptions& options) {
   }
 }
 
-std::vector<c10::Device> choose_devices(const JobOptions& options, Communicator& communicator) {
+std::vector<c10::Device> choose_devices(const JobOptions& options, ProcessGroup& group) {
   if (options.device() == c10::kCPU) {
     return {c10::kCPU};
   }
@@ -75,9 +75,8 @@ std::vector<c10::Device> choose_devices(const JobOptions& options, Communicator&
     wanted.resize(accelerator()->count());
     std::iota(wanted.begin(), wanted.end(), 0);
   }
-  const Range share = share_of_gpus(wanted, communicator);
-  const Range ranks =
-      Range{0, options.replicas()}.part(communicator.process(), communicator.processes());
+  const Range share = share_of_gpus(wanted, group);
+  const Range ranks = Range{0, options.replicas()}.part(group.process(), group.processes());
 
   std::vector<c10::Device> devices;
   for (const std::int64_t index :
@@ -90,9 +89,9 @@ std::vector<c10::Device> choose_devices(const JobOptions& options, Communicator&
            "; the bits depend on it, so choose GPUs of one model with JobOptions::devices");
     }
   }
-  communicator.compare({"Job"}, gpu_fields(devices.front()),
-                       "the bits depend on it, so give all processes GPUs of one model, the same "
-                       "libraries and the same variables");
+  group.compare({"Job"}, gpu_fields(devices.front()),
+                "the bits depend on it, so give all processes GPUs of one model, the same "
+                "libraries and the same variables");
   return devices;
 }
 

@@ -13,7 +13,7 @@ void check_devices(const JobOptions& options);
 
 /// The CPU, or this process's share of its host's GPUs, at most one for each of its replicas. Every
 /// process calls it. Throws `Error` unless all the job's GPUs are of one model.
-std::vector<c10::Device> choose_devices(const JobOptions& options, Communicator& communicator);
+std::vector<c10::Device> choose_devices(const JobOptions& options, ProcessGroup& group);
 
 /// How often one of these has had no memory for a tensor, since the process began. 0 for the CPU.
 std::int64_t failed_allocations(const std::vector<c10::Device>& devices);

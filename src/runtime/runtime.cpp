@@ -29,19 +29,19 @@ bool has_drawn_globally() {
 
 }  // namespace
 
-JobState::JobState(const JobOptions& options)
+Runtime::Runtime(const JobOptions& options)
     : options_(checked_options(options)),
       portable_(options_.level() == Level::Portable
                     ? std::make_unique<PortableMode>(options_.allowed_ops())
                     : nullptr),
-      communicator_(join_processes(options_)),
-      devices_(choose_devices(options_, communicator_)),
-      exchange_(communicator_, Topology::even(options_.replicas(), communicator_.processes()),
-                devices_, options_.timeout()),
+      group_(join_processes(options_)),
+      devices_(choose_devices(options_, group_)),
+      exchange_(group_, Topology::even(options_.replicas(), group_.processes()), devices_,
+                options_.timeout()),
       uploads_(devices_),
       threads_(!device().is_cpu() ? std::ssize(devices_)
                                   : std::clamp<std::int64_t>(
-                                        options_.threads().value_or(share_of_cores(communicator_) /
+                                        options_.threads().value_or(share_of_cores(group_) /
                                                                     options_.intra_op_threads()),
                                         1, ranks().size())),
       main_generator_(generator("main")),
@@ -57,11 +57,11 @@ JobState::JobState(const JobOptions& options)
   if (const auto& folder = options_.trace()) {
     static std::int64_t traced_jobs = 0;
     const Fields layout = {{"job", concat(++traced_jobs)},
-                           {"processes", concat(communicator_.processes())},
+                           {"processes", concat(group_.processes())},
                            {"threads", concat(threads_)},
                            {"bucket bytes", concat(options_.bucket_bytes())},
                            {"OMP_NUM_THREADS", variable("OMP_NUM_THREADS").value_or("unset")}};
-    trace_ = std::make_unique<Trace>(*folder, communicator_.process() == 0, recipe_fields(options_),
+    trace_ = std::make_unique<Trace>(*folder, group_.process() == 0, recipe_fields(options_),
                                      environment_fields(Level::Standard, device()), layout);
   }
   if (!portable_ && kernel_choice_is_pinned()) {
@@ -71,7 +71,7 @@ JobState::JobState(const JobOptions& options)
   }
 }
 
-void JobState::run_on_threads(std::int64_t count, ThreadPool::Task task) {
+void Runtime::run_on_threads(std::int64_t count, ThreadPool::Task task) {
   std::optional<ThreadModes> modes;
   if (count > 1) {
     modes.emplace(options_.intra_op_threads());
@@ -94,13 +94,13 @@ void JobState::run_on_threads(std::int64_t count, ThreadPool::Task task) {
   });
 }
 
-void JobState::notify(const std::string& topic, const std::string& message) {
+void Runtime::notify(const std::string& topic, const std::string& message) {
   if (notices_.report(topic, message) && trace_) {
     trace_->add_notice(message);
   }
 }
 
-void JobState::report_unused_slice() {
+void Runtime::report_unused_slice() {
   if (std::exchange(slice_unused, false)) {
     notify("drop_last",
            "a stock loader's pass ended before its first batch was used; with several processes, "
@@ -108,13 +108,13 @@ void JobState::report_unused_slice() {
   }
 }
 
-Generator JobState::generator(std::string_view lane_name, std::int64_t rank,
-                              std::uint64_t epoch) const {
+Generator Runtime::generator(std::string_view lane_name, std::int64_t rank,
+                             std::uint64_t epoch) const {
   return Generator({options_.seed(), static_cast<std::uint64_t>(rank), lane(lane_name), epoch});
 }
 
-std::shared_ptr<Member> JobState::enrol(const std::string& kind,
-                                        const std::optional<std::string>& wanted) {
+std::shared_ptr<Member> Runtime::enrol(const std::string& kind,
+                                       const std::optional<std::string>& wanted) {
   std::erase_if(members_, [](const auto& entry) { return entry.second.expired(); });
   auto member = std::make_shared<Member>(wanted ? *wanted : std::to_string(unnamed_[kind]++));
   if (!members_.emplace(std::pair(kind, member->name), member).second) {
@@ -124,7 +124,7 @@ std::shared_ptr<Member> JobState::enrol(const std::string& kind,
   return member;
 }
 
-std::set<std::pair<std::string, std::string>> JobState::moved_members() const {
+std::set<std::pair<std::string, std::string>> Runtime::moved_members() const {
   std::set<std::pair<std::string, std::string>> moved;
   for (const auto& [key, entry] : members_) {
     if (const auto member = entry.lock(); member && member->has_moved) {
@@ -134,12 +134,12 @@ std::set<std::pair<std::string, std::string>> JobState::moved_members() const {
   return moved;
 }
 
-std::shared_ptr<Member> JobState::member(const std::string& kind, const std::string& name) const {
+std::shared_ptr<Member> Runtime::member(const std::string& kind, const std::string& name) const {
   const auto found = members_.find({kind, name});
   return found != members_.end() ? found->second.lock() : nullptr;
 }
 
-void JobState::check_caller(std::string_view who) {
+void Runtime::check_caller(std::string_view who) {
   if (ended_) {
     fail(who, ": its Job has ended; make the Job first, so that it ends last");
   }
@@ -160,7 +160,7 @@ void JobState::check_caller(std::string_view who) {
   report_hazards();
 }
 
-void JobState::check_thread_for_each_replica(std::string_view when) const {
+void Runtime::check_thread_for_each_replica(std::string_view when) const {
   const std::int64_t most_local = exchange_.topology().ranks(0).size();
   if (most_local > JobOptions::kMaxThreads) {
     fail(when, " each replica needs a thread, and a process may have ", JobOptions::kMaxThreads,
@@ -168,7 +168,7 @@ void JobState::check_thread_for_each_replica(std::string_view when) const {
   }
 }
 
-void JobState::report_hazards() {
+void Runtime::report_hazards() {
   if (global_seed() != global_seed_) {
     global_seed_ = global_seed();
     notify("manual_seed",
@@ -185,7 +185,7 @@ void JobState::report_hazards() {
   }
 }
 
-void JobState::end(const std::string& reason) {
+void Runtime::end(const std::string& reason) {
   ended_ = true;
   portable_.reset();
   if (trace_) {

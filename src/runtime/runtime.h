@@ -32,11 +32,11 @@ struct Member {
 };
 
 /// What a job's models and loaders share. They keep it alive, and fail to run once it has ended.
-class JobState {
+class Runtime {
  public:
-  explicit JobState(const JobOptions& options);
+  explicit Runtime(const JobOptions& options);
 
-  static const std::shared_ptr<JobState>& of(const Job& job) { return job.state_; }
+  static const std::shared_ptr<Runtime>& of(const Job& job) { return job.state_; }
 
   const JobOptions& options() const { return options_; }
   c10::Device device() const { return devices_.front(); }
@@ -44,11 +44,11 @@ class JobState {
   /// Of one of this process's ranks.
   c10::Device device_of(std::int64_t rank) const { return exchange_.endpoint_of(rank).device; }
   const Uploads& uploads() const { return uploads_; }
-  Range ranks() const { return exchange_.topology().ranks(communicator_.process()); }
+  Range ranks() const { return exchange_.topology().ranks(group_.process()); }
   std::int64_t threads() const { return threads_; }
   bool syncs_batchnorm() const { return options_.batchnorm() == BatchNormPolicy::Sync; }
 
-  Communicator& communicator() { return communicator_; }
+  ProcessGroup& process_group() { return group_; }
   Exchange& exchange() { return exchange_; }
   /// `ThreadPool::run` on the job's threads, each in the caller's modes and on its streams.
   void run_on_threads(std::int64_t count, ThreadPool::Task task);
@@ -65,7 +65,9 @@ class JobState {
   Generator generator(std::string_view lane_name, std::int64_t rank = 0,
                       std::uint64_t epoch = 0) const;
 
-  Call call(std::string what) const { return {std::move(what), main_generator_.draws()}; }
+  CollectiveFingerprint call(std::string what) const {
+    return {std::move(what), main_generator_.draws()};
+  }
 
   /// Without a `wanted` name, a member is named by its number among the unnamed of its `kind`.
   std::shared_ptr<Member> enrol(const std::string& kind, const std::optional<std::string>& wanted);
@@ -94,7 +96,7 @@ class JobState {
   /// Marks the time in which replicas run.
   class Busy {
    public:
-    explicit Busy(JobState& job) : job_(&job) {
+    explicit Busy(Runtime& job) : job_(&job) {
       job_->busy_ = true;
       job_->slice_unused = false;
     }
@@ -103,14 +105,14 @@ class JobState {
     Busy& operator=(const Busy&) = delete;
 
    private:
-    JobState* job_;
+    Runtime* job_;
   };
 
  private:
   JobOptions options_;
   /// Before anything that would make LibTorch choose its kernels.
   std::unique_ptr<PortableMode> portable_;
-  Communicator communicator_;
+  ProcessGroup group_;
   std::vector<c10::Device> devices_;
   Exchange exchange_;
   Uploads uploads_;

@@ -96,27 +96,27 @@ Fields recipe_fields(const JobOptions& options) {
   return fields;
 }
 
-Communicator join_processes(const JobOptions& options) {
-  Communicator communicator(connect(options));
-  if (communicator.alone()) {
-    return communicator;
+ProcessGroup join_processes(const JobOptions& options) {
+  ProcessGroup group(connect(options));
+  if (group.alone()) {
+    return group;
   }
   Fields fields = recipe_fields(options);
   fields.push_back({"bucket bytes", concat(options.bucket_bytes())});
   fields.push_back({"tracing", options.trace() ? "on" : "off"});
-  communicator.compare({"Job"}, fields, "give every process the same options");
-  communicator.compare({"Job"}, environment_fields(options.level()),
-                       "the bits depend on it, so run all on one kind of machine and software; at "
-                       "level Portable the processors may differ");
-  if (communicator.processes() > options.replicas()) {
-    fail("Job: ", communicator.processes(), " processes were launched for ", options.replicas(),
+  group.compare({"Job"}, fields, "give every process the same options");
+  group.compare({"Job"}, environment_fields(options.level()),
+                "the bits depend on it, so run all on one kind of machine and software; at "
+                "level Portable the processors may differ");
+  if (group.processes() > options.replicas()) {
+    fail("Job: ", group.processes(), " processes were launched for ", options.replicas(),
          " replicas, and each needs one; launch fewer processes, or ask for more replicas");
   }
-  return communicator;
+  return group;
 }
 
 // Processes share cores if they have the same host name and may run on the same ones.
-std::int64_t share_of_cores(Communicator& communicator) {
+std::int64_t share_of_cores(ProcessGroup& group) {
   struct Cores {
     std::array<char, 256> host;
     cpu_set_t allowed;
@@ -124,7 +124,7 @@ std::int64_t share_of_cores(Communicator& communicator) {
   gethostname(cores.host.data(), cores.host.size() - 1);
   sched_getaffinity(0, sizeof(cores.allowed), &cores.allowed);
   const std::string_view own(reinterpret_cast<const char*>(&cores), sizeof(cores));
-  const auto sharers = std::ranges::count(communicator.all_gather({"Job"}, own), own);
+  const auto sharers = std::ranges::count(group.all_gather({"Job"}, own), own);
   return std::max<std::int64_t>(1, tbb::info::default_concurrency() / sharers);
 }
 

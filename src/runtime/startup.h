@@ -16,9 +16,9 @@ JobOptions checked_options(JobOptions options);
 Fields recipe_fields(const JobOptions& options);
 
 /// Connects to the job's other processes, and checks that all have one recipe and kind of machine.
-Communicator join_processes(const JobOptions& options);
+ProcessGroup join_processes(const JobOptions& options);
 
 /// This process's share of the cores that it may use. Every process calls it.
-std::int64_t share_of_cores(Communicator& communicator);
+std::int64_t share_of_cores(ProcessGroup& group);
 
 }  // namespace detddp::detail

@@ -22,10 +22,9 @@ Tensors sum_in_process(const std::vector<Tensors>& values, Mailboxes& mailboxes,
   for (std::int64_t index = own.begin; index < own.end; ++index) {
     devices.push_back(gpu(static_cast<c10::DeviceIndex>(index)));
   }
-  detail::Communicator communicator(
-      std::make_unique<MemoryTransport>(mailboxes, process, processes));
-  detail::Exchange exchange(communicator,
-                            detail::Topology::even(std::ssize(values.front()), processes), devices);
+  detail::ProcessGroup group(std::make_unique<MemoryTransport>(mailboxes, process, processes));
+  detail::Exchange exchange(group, detail::Topology::even(std::ssize(values.front()), processes),
+                            devices);
   std::vector<detail::Summand> summands;
   std::ranges::transform(values, std::back_inserter(summands),
                          [](const Tensors& each) { return detail::Summand::like(each.back()); });
@@ -127,7 +126,7 @@ TEST_F(SimulatedNccl, TheStandInAndTheSimulatorCatchMistakes) {
     return [transfers, waits] {
       Mailboxes mailboxes;
       const auto run = [&](c10::DeviceIndex process) {
-        detail::Communicator processes(std::make_unique<MemoryTransport>(mailboxes, process, 2));
+        detail::ProcessGroup processes(std::make_unique<MemoryTransport>(mailboxes, process, 2));
         const c10::Stream stream = detail::side_stream(gpu(process));
         detail::NcclTransport transport(stand_in(), processes, stream, 500ms);
         if (waits) {

@@ -127,7 +127,7 @@ TEST_F(NullMisuse, ASendWithNoMatchingReceive) {
   // Process 0 sends 32 bytes.
   const auto transfer = [&](std::size_t received) {
     detail::NcclTransport nccl(detail::accelerator()->nccl(),
-                               detail::JobState::of(job)->communicator(),
+                               detail::Runtime::of(job)->process_group(),
                                current_stream(job.device()), std::chrono::minutes(1));
     const std::span bytes(static_cast<std::byte*>(values.data_ptr()), values.nbytes());
     const auto exchange = [&] {

@@ -59,9 +59,9 @@ struct Result {
 
 Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t process,
                    const std::vector<Range>& slots) {
-  detail::Communicator communicator(
+  detail::ProcessGroup group(
       std::make_unique<MemoryTransport>(mailboxes, process, scenario.topology.size()));
-  detail::Exchange exchange(communicator, scenario.topology);
+  detail::Exchange exchange(group, scenario.topology);
   std::vector<detail::Summand> summands;
   for (const Tensors& values : scenario.values) {
     const auto present = std::ranges::find_if(values, &at::Tensor::defined);
@@ -90,7 +90,7 @@ Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t 
   reduction.sum_across_processes();
   std::ranges::for_each(threads, &std::future<void>::get);
 
-  Result result{{}, communicator.bytes_sent()};
+  Result result{{}, group.bytes_sent()};
   for (std::size_t summand = 0; summand < summands.size(); ++summand) {
     result.sums.push_back(reduction.take(summand));
   }
