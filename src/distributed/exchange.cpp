@@ -24,8 +24,8 @@ std::byte* room(at::Tensor& buffer, c10::Device device, std::int64_t size) {
 
 // This process's part in one bucket.
 struct Exchange::Share {
-  Number number;
-  std::span<Piece> pieces;
+  SumType number;
+  std::span<BucketView> views;
   std::int64_t count;
   c10::Device device;
   Schedule schedule;
@@ -45,11 +45,11 @@ struct Exchange::Share {
 
   void unpack() const {
     const std::byte* next = total;
-    for (const Piece& piece : pieces) {
-      if (pieces.size() > 1 && piece.present) {
-        copy_on(device, number, next, piece.count, piece.total);
+    for (const BucketView& view : views) {
+      if (views.size() > 1 && view.present) {
+        copy_on(device, number, next, view.count, view.total);
       }
-      next += bytes(piece.count);
+      next += bytes(view.count);
     }
   }
 };
@@ -62,7 +62,7 @@ Exchange::Exchange(ProcessGroup& group, Topology processes, const std::vector<c1
   }
   const Range ranks = processes_.ranks(group.process());
   for (const c10::Device& each : devices) {
-    endpoints_.push_back({each, ranks.part(std::ssize(endpoints_), std::ssize(devices))});
+    local_devices_.push_back({each, ranks.part(std::ssize(local_devices_), std::ssize(devices))});
   }
   if (device().is_cpu() || alone()) {
     return;
@@ -74,12 +74,12 @@ Exchange::Exchange(ProcessGroup& group, Topology processes, const std::vector<c1
   }
 }
 
-const Endpoint& Exchange::endpoint_of(std::int64_t rank) const {
+const LocalDevice& Exchange::local_device_of(std::int64_t rank) const {
   return *std::ranges::partition_point(
-      endpoints_, [&](const Endpoint& endpoint) { return endpoint.ranks.end <= rank; });
+      local_devices_, [&](const LocalDevice& endpoint) { return endpoint.ranks.end <= rank; });
 }
 
-void Exchange::sum(Number number, std::span<Piece> pieces) {
+void Exchange::sum(SumType number, std::span<BucketView> views) {
   c10::OptionalStreamGuard on_side_stream;
   if (nccl_) {
     order_after(streams_.front(), current_stream(device()));
@@ -87,14 +87,14 @@ void Exchange::sum(Number number, std::span<Piece> pieces) {
   }
 
   std::int64_t count = 0;
-  for (const Piece& piece : pieces) {
-    count += piece.count;
+  for (const BucketView& view : views) {
+    count += view.count;
   }
-  Share share{number, pieces, count, device(), Schedule(processes_, group_->process(), count)};
+  Share share{number, views, count, device(), Schedule(processes_, group_->process(), count)};
   pack(share);
-  move(scatter(share), exchange_of_flags(pieces));
+  move(scatter(share), exchange_of_flags(views));
   finish_slice(share);
-  if (std::ranges::any_of(pieces, &Piece::present)) {
+  if (std::ranges::any_of(views, &BucketView::present)) {
     move(gather(share), {});
     share.unpack();
   }
@@ -124,16 +124,16 @@ void Exchange::close(const std::string& reason) noexcept {
 }
 
 // The flags stay on the hosts, which need them to queue the sums.
-Transfers Exchange::exchange_of_flags(std::span<const Piece> pieces) {
-  present_.resize(first_subtree_.back() * pieces.size());
+Transfers Exchange::exchange_of_flags(std::span<const BucketView> views) {
+  present_.resize(first_subtree_.back() * views.size());
   const auto flags_of = [&](std::int64_t process) {
     return std::span(present_)
-        .first(first_subtree_[process + 1] * pieces.size())
-        .subspan(first_subtree_[process] * pieces.size());
+        .first(first_subtree_[process + 1] * views.size())
+        .subspan(first_subtree_[process] * views.size());
   };
   const auto own = flags_of(group_->process());
   for (std::size_t flag = 0; flag < own.size(); ++flag) {
-    own[flag] = pieces[flag % pieces.size()].subtrees[flag / pieces.size()] != nullptr ? 1 : 0;
+    own[flag] = views[flag % views.size()].subtrees[flag / views.size()] != nullptr ? 1 : 0;
   }
   Transfers transfers;
   for (std::int64_t peer = 0; peer < processes_.size(); ++peer) {
@@ -145,11 +145,11 @@ Transfers Exchange::exchange_of_flags(std::span<const Piece> pieces) {
   return transfers;
 }
 
-// A single piece travels from where it lies. A missing value travels as stale bytes of an earlier
+// A single view travels from where it lies. A missing value travels as stale bytes of an earlier
 // bucket, since the receiver has fixed its length before it can know.
 void Exchange::pack(Share& share) {
-  if (share.pieces.size() == 1) {
-    const Piece& only = share.pieces.front();
+  if (share.views.size() == 1) {
+    const BucketView& only = share.views.front();
     share.total = only.total;
     for (const std::byte* values : only.subtrees) {
       share.subtrees.push_back(
@@ -162,11 +162,11 @@ void Exchange::pack(Share& share) {
   std::byte* next = share.total;
   for (std::int64_t subtree = 0; subtree < subtrees; ++subtree) {
     share.subtrees.push_back(next);
-    for (const Piece& piece : share.pieces) {
-      if (piece.subtrees[subtree] != nullptr) {
-        copy_on(share.device, share.number, piece.subtrees[subtree], piece.count, next);
+    for (const BucketView& view : share.views) {
+      if (view.subtrees[subtree] != nullptr) {
+        copy_on(share.device, share.number, view.subtrees[subtree], view.count, next);
       }
-      next += share.bytes(piece.count);
+      next += share.bytes(view.count);
     }
   }
 }
@@ -201,21 +201,21 @@ void Exchange::finish_slice(Share& share) const {
   const Range slice = share.schedule.own_slice;
   std::vector<Operand> operands;
   std::int64_t start = 0;
-  for (std::size_t index = 0; index < share.pieces.size(); ++index) {
-    Piece& piece = share.pieces[index];
+  for (std::size_t index = 0; index < share.views.size(); ++index) {
+    BucketView& view = share.views[index];
     const Range shared{std::clamp(start, slice.begin, slice.end),
-                       std::clamp(start + piece.count, slice.begin, slice.end)};
-    start += piece.count;
+                       std::clamp(start + view.count, slice.begin, slice.end)};
+    start += view.count;
 
     operands.clear();
     for (std::size_t subtree = 0; subtree < share.operands.size(); ++subtree) {
-      if (present_[(subtree * share.pieces.size()) + index] != 0) {
+      if (present_[(subtree * share.views.size()) + index] != 0) {
         const auto [rank, values] = share.operands[subtree];
         operands.push_back({rank, values + share.bytes(shared.begin - slice.begin)});
       }
     }
-    piece.present = !operands.empty();
-    if (piece.present) {
+    view.present = !operands.empty();
+    if (view.present) {
       sum_on(share.device, share.number, operands, shared.size(),
              share.cut(share.total, shared).data());
     }

@@ -17,7 +17,7 @@
 namespace detddp::detail {
 
 /// A run of numbers in a bucket.
-struct Piece {
+struct BucketView {
   std::int64_t count = 0;
   /// The sum over each of this process's subtrees, or null where it is missing.
   std::vector<const std::byte*> subtrees;
@@ -28,7 +28,7 @@ struct Piece {
 };
 
 /// One of this process's devices, and its share of the process's ranks.
-struct Endpoint {
+struct LocalDevice {
   c10::Device device;
   Range ranks;
 };
@@ -46,18 +46,18 @@ class Exchange {
   /// By process.
   const Topology& topology() const { return processes_; }
   /// Whether the job has one device, so that nothing travels.
-  bool alone() const { return group_->alone() && endpoints_.size() == 1; }
-  const std::vector<Endpoint>& endpoints() const { return endpoints_; }
-  const Endpoint& endpoint_of(std::int64_t rank) const;
-  c10::Device device() const { return endpoints_.front().device; }
+  bool alone() const { return group_->alone() && local_devices_.size() == 1; }
+  const std::vector<LocalDevice>& local_devices() const { return local_devices_; }
+  const LocalDevice& local_device_of(std::int64_t rank) const;
+  c10::Device device() const { return local_devices_.front().device; }
   /// By GPU: the stream on which values travel. There are none if nothing travels between GPUs.
   const std::vector<c10::Stream>& streams() const { return streams_; }
   const std::vector<Range>& own_subtrees() const { return processes_.subtrees(group_->process()); }
 
-  /// Every process calls this with pieces of the same counts, which lie on `device()`. On a GPU the
+  /// Every process calls this with views of the same counts, which lie on `device()`. On a GPU the
   /// work is only queued, after that on its current stream, and all memory must stay until
   /// `finish`.
-  void sum(Number number, std::span<Piece> pieces);
+  void sum(SumType number, std::span<BucketView> views);
   /// From here on, the current stream may use the totals.
   void finish();
   /// Ends all connections. Whoever still waits for this process fails with `reason`.
@@ -68,7 +68,7 @@ class Exchange {
  private:
   struct Share;
 
-  Transfers exchange_of_flags(std::span<const Piece> pieces);
+  Transfers exchange_of_flags(std::span<const BucketView> views);
   void pack(Share& share);
   Transfers scatter(Share& share);
   void finish_slice(Share& share) const;
@@ -79,12 +79,12 @@ class Exchange {
   Topology processes_;
   /// By process, and one more: the number of its first subtree among the job's.
   std::vector<std::int64_t> first_subtree_{0};
-  std::vector<Endpoint> endpoints_;
+  std::vector<LocalDevice> local_devices_;
   std::vector<c10::Stream> streams_;
   // Kept between buckets, since fresh pages cost more than the sums do.
   at::Tensor packed_;
   at::Tensor received_;
-  /// For each of the job's subtrees and each piece of the bucket: whether it has a value.
+  /// For each of the job's subtrees and each view of the bucket: whether it has a value.
   std::vector<std::uint8_t> present_;
   std::unique_ptr<NcclTransport> nccl_;
 };

@@ -7,7 +7,7 @@
 namespace detddp::detail {
 namespace {
 
-// From this size on, copying a summand into a shared bucket costs more than a round of its own.
+// From this size on, copying a tensor into a shared bucket costs more than a round of its own.
 constexpr std::int64_t kStandsAloneBytes = std::int64_t{512} << 10;
 
 struct OpenBucket {
@@ -17,18 +17,18 @@ struct OpenBucket {
 
 }  // namespace
 
-BucketPlan::BucketPlan(std::vector<Summand> all, std::int64_t bucket_bytes)
-    : summands(std::move(all)), buckets_of(summands.size()) {
-  std::map<Number, OpenBucket> open;
-  const auto seal = [&](Number number, OpenBucket& bucket) {
+BucketPlan::BucketPlan(std::vector<TensorSpec> all, std::int64_t bucket_bytes)
+    : specs(std::move(all)), buckets_of(specs.size()) {
+  std::map<SumType, OpenBucket> open;
+  const auto seal = [&](SumType number, OpenBucket& bucket) {
     if (!bucket.segments.empty()) {
       buckets.push_back({number, std::exchange(bucket, {}).segments});
     }
   };
 
-  for (std::size_t index = 0; index < summands.size(); ++index) {
-    const Number number = summands[index].number();
-    const Range whole{0, summands[index].count()};
+  for (std::size_t index = 0; index < specs.size(); ++index) {
+    const SumType number = specs[index].number();
+    const Range whole{0, specs[index].count()};
     const std::int64_t capacity = std::max<std::int64_t>(1, bucket_bytes / size_of(number));
     if (whole.size() >= std::min(capacity, kStandsAloneBytes / size_of(number))) {
       const std::int64_t parts = ((whole.size() - 1) / capacity) + 1;
@@ -50,7 +50,7 @@ BucketPlan::BucketPlan(std::vector<Summand> all, std::int64_t bucket_bytes)
 
   for (std::size_t index = 0; index < buckets.size(); ++index) {
     for (const Segment& segment : buckets[index].segments) {
-      buckets_of[segment.summand].push_back(index);
+      buckets_of[segment.tensor].push_back(index);
     }
   }
 }

@@ -10,26 +10,26 @@
 
 namespace detddp::detail {
 
-/// Some of one summand's numbers, in memory order.
+/// Some of one tensor's numbers, in memory order.
 struct Segment {
-  std::size_t summand;
+  std::size_t tensor;
   Range numbers;
 };
 
-/// The unit of work of a reduction. Sums are per element, so the cuts cannot change a bit.
+/// The unit of work of a reducer. Sums are per element, so the cuts cannot change a bit.
 struct Bucket {
-  Number number;
+  SumType number;
   std::vector<Segment> segments;
 };
 
-/// What a reduction sums, and its buckets in the order in which they travel.
+/// What a reducer sums, and its buckets in the order in which they travel.
 struct BucketPlan {
-  /// Cuts large summands and joins small ones, keeping roughly to their order.
-  BucketPlan(std::vector<Summand> all, std::int64_t bucket_bytes);
+  /// Cuts large tensors and joins small ones, keeping roughly to their order.
+  BucketPlan(std::vector<TensorSpec> all, std::int64_t bucket_bytes);
 
-  std::vector<Summand> summands;
+  std::vector<TensorSpec> specs;
   std::vector<Bucket> buckets;
-  /// By summand.
+  /// By tensor.
   std::vector<std::vector<std::size_t>> buckets_of;
 };
 

@@ -46,21 +46,21 @@ Pass::Pass(Model& model, const PassOptions& options)
   }
 }
 
-// A process without samples has one slot without ranks.
+// A process without samples has one worker without ranks.
 std::vector<Range> Pass::cut_into_slots() {
-  const std::vector<Endpoint>& endpoints = model_->job().exchange().endpoints();
-  std::vector<Range> slots;
-  for (std::size_t endpoint = 0; endpoint < endpoints.size(); ++endpoint) {
-    const Range own = endpoints[endpoint].ranks;
+  const std::vector<LocalDevice>& local_devices = model_->job().exchange().local_devices();
+  std::vector<Range> workers;
+  for (std::size_t endpoint = 0; endpoint < local_devices.size(); ++endpoint) {
+    const Range own = local_devices[endpoint].ranks;
     const Range busy{own.begin, std::clamp(options_.ranks.end, own.begin, own.end)};
     const std::int64_t count =
-        std::max<std::int64_t>(slots.empty() ? 1 : 0, std::min(model_->seats(), busy.size()));
+        std::max<std::int64_t>(workers.empty() ? 1 : 0, std::min(model_->seats(), busy.size()));
     for (std::int64_t index = 0; index < count; ++index) {
-      slots.push_back(busy.part(index, count));
+      workers.push_back(busy.part(index, count));
       seats_.push_back({endpoint, static_cast<std::size_t>(index)});
     }
   }
-  return slots;
+  return workers;
 }
 
 ModelSums& Pass::sums_of(Model& model) {
@@ -99,48 +99,48 @@ void Pass::run(Body body) {
   if (!overlap) {
     job.process_group().agree(call);
   }
-  job.run_on_threads(std::ssize(slots_) + (overlap ? 1 : 0), [&](std::int64_t slot) {
-    if (slot < std::ssize(slots_)) {
-      run_slot(slot, body);
+  job.run_on_threads(std::ssize(slots_) + (overlap ? 1 : 0), [&](std::int64_t worker) {
+    if (worker < std::ssize(slots_)) {
+      run_worker(worker, body);
     } else {
       job.process_group().agree(call);
-      own_sums_->reduction().sum_across_processes();
+      own_sums_->reducer().sum_across_processes();
     }
   });
   if (meeting_) {
     meeting_->rethrow_error();
   }
   if (!overlap) {
-    own_sums_->reduction().sum_across_processes();
+    own_sums_->reducer().sum_across_processes();
   }
   for (const std::string& name : exchange_reports()) {
     sum_joined_model(name);
   }
 }
 
-void Pass::run_slot(std::size_t slot, Body body) {
-  const Range ranks = slots_[slot];
-  const c10::DeviceGuard guard(model_->job().devices()[seats_[slot].endpoint]);
+void Pass::run_worker(std::size_t worker, Body body) {
+  const Range ranks = slots_[worker];
+  const c10::DeviceGuard guard(model_->job().devices()[seats_[worker].endpoint]);
   if (meeting_ && ranks.empty()) {
     meeting_->stand_by();
   }
   std::int64_t rank = ranks.begin;
-  while (rank < ranks.end && take_turn(slot, rank, body)) {
+  while (rank < ranks.end && take_turn(worker, rank, body)) {
     ++rank;
   }
-  own_sums_->reduction().close(slot);
-  if (std::cmp_less(slot, model_->job().threads())) {
-    own_sums_->reduction().sum_locally();
+  own_sums_->reducer().close(worker);
+  if (std::cmp_less(worker, model_->job().threads())) {
+    own_sums_->reducer().sum_locally();
   }
 }
 
-bool Pass::take_turn(std::size_t slot, std::int64_t rank, Body body) {
+bool Pass::take_turn(std::size_t worker, std::int64_t rank, Body body) {
   if (meeting_) {
     meeting_->enter();
   }
   std::exception_ptr error;
   try {
-    Turn turn(*this, slot, rank);
+    Turn turn(*this, worker, rank);
     {
       const OperatorLog log(trace_.operator_file(rank));
       body(turn);
@@ -156,7 +156,7 @@ bool Pass::take_turn(std::size_t slot, std::int64_t rank, Body body) {
   return !error;
 }
 
-// A slot stops at its first failure only, so the lowest rank is the same on every layout.
+// A worker stops at its first failure only, so the lowest rank is the same on every layout.
 void Pass::note(Failure failure) {
   const std::scoped_lock lock(mutex_);
   if (!failure_ || failure.rank < failure_->rank) {
@@ -167,7 +167,7 @@ void Pass::note(Failure failure) {
 // Every process learns of any failure, the tally, and the other models that any replica used.
 std::vector<std::string> Pass::exchange_reports() {
   Runtime& job = model_->job();
-  Tally total(0, job.options().replicas());
+  NamedSums total(0, job.options().replicas());
   std::set<std::string> joined;
   if (job.process_group().alone()) {
     for (const ModelSums& sums : sums_) {
@@ -180,7 +180,7 @@ std::vector<std::string> Pass::exchange_reports() {
     for (const ModelSums& sums : sums_) {
       report.text(sums.model().name());
     }
-    for (Tally& tally : std::exchange(tallies_, {})) {
+    for (NamedSums& tally : std::exchange(tallies_, {})) {
       tally.write(report);
     }
     for (const std::string& message :
@@ -203,7 +203,7 @@ std::vector<std::string> Pass::exchange_reports() {
         failure_->rank, failure_->cause);
   }
 
-  for (Tally& tally : tallies_) {
+  for (NamedSums& tally : tallies_) {
     total.absorb(std::move(tally));
   }
   totals_ = std::move(total).finish();
@@ -215,12 +215,12 @@ void Pass::sum_joined_model(const std::string& name) {
   Runtime& job = model_->job();
   ModelSums& sums = sums_of(*Model::named(job, name));
   job.process_group().agree(call_of(sums));
-  for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
-    sums.reduction().close(slot);
+  for (std::size_t worker = 0; worker < slots_.size(); ++worker) {
+    sums.reducer().close(worker);
   }
   job.run_on_threads(std::min(job.threads(), std::ssize(slots_)),
-                     [&](std::int64_t /*slot*/) { sums.reduction().sum_locally(); });
-  sums.reduction().sum_across_processes();
+                     [&](std::int64_t /*worker*/) { sums.reducer().sum_locally(); });
+  sums.reducer().sum_across_processes();
 }
 
 Tensors Pass::take_gradients(ModelSums& sums) {

@@ -69,10 +69,10 @@ class Pass {
   const PassOptions& options() const { return options_; }
   Meeting* meeting() { return meeting_ ? &*meeting_ : nullptr; }
   ModelSums& sums_of(Model& model);
-  Seat seat(std::size_t slot) const { return seats_[slot]; }
-  Tally& tally(std::size_t slot) { return tallies_[slot]; }
-  bool is_last_in_slot(std::size_t slot, std::int64_t rank) const {
-    return rank + 1 == slots_[slot].end;
+  Seat seat(std::size_t worker) const { return seats_[worker]; }
+  NamedSums& tally(std::size_t worker) { return tallies_[worker]; }
+  bool is_last_in_slot(std::size_t worker, std::int64_t rank) const {
+    return rank + 1 == slots_[worker].end;
   }
 
  private:
@@ -85,8 +85,8 @@ class Pass {
   /// Also fills `seats_`.
   std::vector<Range> cut_into_slots();
   CollectiveFingerprint call_of(const ModelSums& sums) const;
-  void run_slot(std::size_t slot, Body body);
-  bool take_turn(std::size_t slot, std::int64_t rank, Body body);
+  void run_worker(std::size_t worker, Body body);
+  bool take_turn(std::size_t worker, std::int64_t rank, Body body);
   void note(Failure failure);
   std::vector<std::string> exchange_reports();
   void sum_joined_model(const std::string& name);
@@ -94,10 +94,10 @@ class Pass {
   Model* model_;
   PassOptions options_;
   CallTrace trace_;
-  /// By slot.
+  /// By worker.
   std::vector<Seat> seats_;
   std::vector<Range> slots_;
-  std::vector<Tally> tallies_;
+  std::vector<NamedSums> tallies_;
   std::optional<Meeting> meeting_;
   Totals totals_;
 

@@ -10,7 +10,7 @@
 
 namespace detddp::detail {
 
-/// One replica's use of a slot's copy. The copy starts as the master is, whoever used it last.
+/// One replica's use of a worker's copy. The copy starts as the master is, whoever used it last.
 /// If the copy is the master itself, the lease's end puts back everything that it changed.
 class Lease {
  public:

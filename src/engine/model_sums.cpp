@@ -70,25 +70,25 @@ at::Tensor extract(Totals& totals, const std::string& key) {
 
 }  // namespace
 
-ModelSums::ModelSums(Model& model, bool gradients, bool buffers, std::span<const Range> slots)
+ModelSums::ModelSums(Model& model, bool gradients, bool buffers, std::span<const Range> workers)
     : model_(model.shared_from_this()),
       gradient_summand_(model.master().parameters().size()),
       plan_(choose_summands(gradients, buffers), model.job().options().bucket_bytes()),
-      reduction_(plan_, model.job().exchange(), slots) {}
+      reducer_(plan_, model.job().exchange(), workers) {}
 
-std::vector<Summand> ModelSums::choose_summands(bool gradients, bool buffers) {
+std::vector<TensorSpec> ModelSums::choose_summands(bool gradients, bool buffers) {
   const Master& master = model_->master();
-  std::vector<Summand> summands;
+  std::vector<TensorSpec> specs;
   // Last parameter first: that is roughly the order in which backward delivers them.
   for (std::size_t parameter = gradient_summand_.size(); gradients && parameter-- > 0;) {
     const at::Tensor& tensor = master.parameters()[parameter].tensor;
     if (tensor.requires_grad() && !master.expects_sparse_gradient(parameter)) {
-      gradient_summand_[parameter] = summands.size();
-      summands.push_back(Summand::like(tensor));
+      gradient_summand_[parameter] = specs.size();
+      specs.push_back(TensorSpec::like(tensor));
     }
   }
 
-  first_averaged_ = summands.size();
+  first_averaged_ = specs.size();
   if (buffers && model_->job().options().batchnorm() != BatchNormPolicy::Broadcast) {
     averaged_ = master.statistics();
   }
@@ -97,9 +97,9 @@ std::vector<Summand> ModelSums::choose_summands(bool gradients, bool buffers) {
     for (const std::size_t buffer : buffers_of(layer)) {
       count += master.buffers()[buffer].tensor.numel();
     }
-    summands.emplace_back(count, at::kDouble);
+    specs.emplace_back(count, at::kDouble);
   }
-  return summands;
+  return specs;
 }
 
 std::string ModelSums::fingerprint() const {
@@ -109,8 +109,8 @@ std::string ModelSums::fingerprint() const {
     hasher.integer(gradient_summand_[parameter] ? 1 : 0)
         .bytes(std::as_bytes(std::span(tensor.strides())));
   }
-  for (const Summand& summand : plan_.summands) {
-    hasher.integer(summand.count()).integer(size_of(summand.number()));
+  for (const TensorSpec& spec : plan_.specs) {
+    hasher.integer(spec.count()).integer(size_of(spec.number()));
   }
   return hasher.hex().substr(0, 12);
 }
@@ -119,29 +119,29 @@ std::string ModelSums::key(const char* kind, const NamedTensor& tensor) const {
   return std::string(kind) + " \"" + tensor.name + "\" of model \"" + model_->name() + "\"";
 }
 
-void ModelSums::add_gradient(std::size_t slot, std::int64_t rank, std::size_t parameter,
-                             at::Tensor gradient, Tally& tally) {
+void ModelSums::add_gradient(std::size_t worker, std::int64_t rank, std::size_t parameter,
+                             at::Tensor gradient, NamedSums& tally) {
   if (!gradient.defined()) {
     return;
   }
   const NamedTensor& named = model_->master().parameters()[parameter];
   if (gradient.is_sparse()) {
     tally.add(key(kSparse, named), rank, gradient.to(sum_type(gradient.scalar_type())).coalesce());
-  } else if (const auto summand = gradient_summand_[parameter]) {
-    reduction_.add(slot, *summand, rank, std::move(gradient));
+  } else if (const auto index = gradient_summand_[parameter]) {
+    reducer_.add(worker, *index, rank, std::move(gradient));
   } else {
     tally.add(key(kDense, named), rank, gradient.to(sum_type(gradient.scalar_type())));
   }
 }
 
-void ModelSums::close_gradient(std::size_t slot, std::size_t parameter) {
-  if (const auto summand = gradient_summand_[parameter]) {
-    reduction_.close(slot, *summand);
+void ModelSums::close_gradient(std::size_t worker, std::size_t parameter) {
+  if (const auto index = gradient_summand_[parameter]) {
+    reducer_.close(worker, *index);
   }
 }
 
-void ModelSums::add_buffers(std::size_t slot, std::int64_t rank, std::int64_t samples,
-                            const Lease& lease, Tally& tally) {
+void ModelSums::add_buffers(std::size_t worker, std::int64_t rank, std::int64_t samples,
+                            const Lease& lease, NamedSums& tally) {
   const Distinct& buffers = model_->master().buffers();
   std::vector<bool> averaged(buffers.size());
   for (std::size_t index = 0; index < averaged_.size(); ++index) {
@@ -151,14 +151,14 @@ void ModelSums::add_buffers(std::size_t slot, std::int64_t rank, std::int64_t sa
       averaged[buffer] = true;
       count += lease.copy().buffer(buffer).numel();
     }
-    const Summand& summand = plan_.summands[first_averaged_ + index];
-    if (count != summand.count()) {
+    const TensorSpec& spec = plan_.specs[first_averaged_ + index];
+    if (count != spec.count()) {
       fail("it resized the running statistics \"", buffers[members.front()].name,
            "\", which cannot be averaged then; use BatchNormPolicy::Broadcast");
     }
     if (std::ranges::any_of(members, std::bind_front(&Lease::changed_buffer, &lease))) {
-      reduction_.add(slot, first_averaged_ + index, rank,
-                     pack_statistics(averaged_[index], lease, static_cast<double>(samples)));
+      reducer_.add(worker, first_averaged_ + index, rank,
+                   pack_statistics(averaged_[index], lease, static_cast<double>(samples)));
     }
   }
   for (std::size_t buffer = 0; rank == 0 && buffer < buffers.size(); ++buffer) {
@@ -180,15 +180,15 @@ Tensors ModelSums::take_gradients(Totals& totals) {
   Tensors gradients(parameters.size());
   for (std::size_t parameter = 0; parameter < parameters.size(); ++parameter) {
     at::Tensor& gradient = gradients[parameter];
-    if (const auto summand = gradient_summand_[parameter]) {
-      gradient = reduction_.take(*summand);
+    if (const auto index = gradient_summand_[parameter]) {
+      gradient = reducer_.take(*index);
     }
     if (!irregular) {
       continue;
     }
     if (const at::Tensor dense = extract(totals, key(kDense, parameters[parameter]));
         dense.defined()) {
-      gradient = Summand::like(parameters[parameter].tensor).allocate(device).copy_(dense);
+      gradient = TensorSpec::like(parameters[parameter].tensor).allocate(device).copy_(dense);
     }
     if (const at::Tensor sparse = extract(totals, key(kSparse, parameters[parameter]));
         sparse.defined()) {
@@ -202,7 +202,7 @@ Tensors ModelSums::take_gradients(Totals& totals) {
 void ModelSums::write_buffers(const Totals& totals) {
   const Master& master = model_->master();
   for (std::size_t index = 0; index < averaged_.size(); ++index) {
-    if (const at::Tensor packed = reduction_.take(first_averaged_ + index); packed.defined()) {
+    if (const at::Tensor packed = reducer_.take(first_averaged_ + index); packed.defined()) {
       unpack_statistics(packed, averaged_[index], master);
     }
   }

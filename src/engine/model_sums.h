@@ -25,18 +25,18 @@ inline constexpr std::string_view kMetricKeyStart = "the metric ";
 /// Sparse gradients, and rank 0's other buffers, go into the pass's tally.
 class ModelSums {
  public:
-  ModelSums(Model& model, bool gradients, bool buffers, std::span<const Range> slots);
+  ModelSums(Model& model, bool gradients, bool buffers, std::span<const Range> workers);
 
   Model& model() const { return *model_; }
-  Reduction& reduction() { return reduction_; }
+  Reducer& reducer() { return reducer_; }
   /// Equal in two processes if their buckets are.
   std::string fingerprint() const;
 
-  void add_gradient(std::size_t slot, std::int64_t rank, std::size_t parameter, at::Tensor gradient,
-                    Tally& tally);
-  void close_gradient(std::size_t slot, std::size_t parameter);
-  void add_buffers(std::size_t slot, std::int64_t rank, std::int64_t samples, const Lease& lease,
-                   Tally& tally);
+  void add_gradient(std::size_t worker, std::int64_t rank, std::size_t parameter,
+                    at::Tensor gradient, NamedSums& tally);
+  void close_gradient(std::size_t worker, std::size_t parameter);
+  void add_buffers(std::size_t worker, std::int64_t rank, std::int64_t samples, const Lease& lease,
+                   NamedSums& tally);
 
   // Once the sums are complete:
 
@@ -45,17 +45,17 @@ class ModelSums {
   void write_buffers(const Totals& totals);
 
  private:
-  std::vector<Summand> choose_summands(bool gradients, bool buffers);
+  std::vector<TensorSpec> choose_summands(bool gradients, bool buffers);
   std::string key(const char* kind, const NamedTensor& tensor) const;
 
   std::shared_ptr<Model> model_;
   /// By parameter.
   std::vector<std::optional<std::size_t>> gradient_summand_;
-  /// The averaged layers, whose summands follow the gradients'.
+  /// The averaged layers, whose tensors follow the gradients'.
   std::span<const RunningStatistics> averaged_;
   std::size_t first_averaged_ = 0;
   BucketPlan plan_;
-  Reduction reduction_;
+  Reducer reducer_;
 };
 
 }  // namespace detddp::detail

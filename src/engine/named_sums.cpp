@@ -10,11 +10,11 @@
 namespace detddp::detail {
 namespace {
 
-auto adder(const std::string& name) { return std::bind_front(add_tallied, std::cref(name)); }
+auto adder(const std::string& name) { return std::bind_front(add_named, std::cref(name)); }
 
 }  // namespace
 
-at::Tensor add_tallied(const std::string& name, const at::Tensor& left, const at::Tensor& right) {
+at::Tensor add_named(const std::string& name, const at::Tensor& left, const at::Tensor& right) {
   if (left.sizes() != right.sizes() || left.scalar_type() != right.scalar_type()) {
     fail("the values of ", name, " cannot be summed: one is ", left.scalar_type(), " ",
          left.sizes(), " and another ", right.scalar_type(), " ", right.sizes(),
@@ -25,12 +25,12 @@ at::Tensor add_tallied(const std::string& name, const at::Tensor& left, const at
   return sum.is_sparse() ? sum.coalesce() : sum;
 }
 
-void Tally::add(const std::string& name, std::int64_t rank, at::Tensor value) {
+void NamedSums::add(const std::string& name, std::int64_t rank, at::Tensor value) {
   auto& sums = sums_.try_emplace(name, first_rank_, replicas_).first->second;
   sums.push(rank, std::move(value), adder(name));
 }
 
-void Tally::absorb(Tally&& later) {
+void NamedSums::absorb(NamedSums&& later) {
   for (auto& [name, sums] : std::move(later).sums_) {
     for (Partial<at::Tensor>& partial : sums.partials()) {
       add(name, partial.rank, std::move(partial.value));
@@ -38,7 +38,7 @@ void Tally::absorb(Tally&& later) {
   }
 }
 
-void Tally::absorb(WireReader& later) {
+void NamedSums::absorb(WireReader& later) {
   while (!later.done()) {
     const std::string name(later.text());
     const std::int64_t rank = later.integer();
@@ -46,7 +46,7 @@ void Tally::absorb(WireReader& later) {
   }
 }
 
-void Tally::write(WireWriter& writer) {
+void NamedSums::write(WireWriter& writer) {
   for (auto& [name, sums] : sums_) {
     for (const Partial<at::Tensor>& partial : sums.partials()) {
       writer.text(name).integer(partial.rank).tensor(partial.value);
@@ -54,7 +54,7 @@ void Tally::write(WireWriter& writer) {
   }
 }
 
-std::map<std::string, at::Tensor> Tally::finish() && {
+std::map<std::string, at::Tensor> NamedSums::finish() && {
   std::map<std::string, at::Tensor> totals;
   for (auto& [name, sums] : sums_) {
     totals.emplace(name, tree_sum(std::span(sums.partials()), adder(name)));

@@ -12,14 +12,14 @@
 namespace detddp::detail {
 
 /// `left + right`. Throws `Error`, naming the sum, if their shapes or dtypes differ.
-at::Tensor add_tallied(const std::string& name, const at::Tensor& left, const at::Tensor& right);
+at::Tensor add_named(const std::string& name, const at::Tensor& left, const at::Tensor& right);
 
 /// Named sums over replicas, by the same tree, of values that have no shape known in advance:
 /// losses, metrics and sparse gradients. Each process gets every partial sum, so they should be
 /// small.
-class Tally {
+class NamedSums {
  public:
-  Tally(std::int64_t first_rank, std::int64_t replicas)
+  NamedSums(std::int64_t first_rank, std::int64_t replicas)
       : first_rank_(first_rank), replicas_(replicas) {}
 
   /// A name's values come in rank order, and sparse ones coalesced. They are not modified.
@@ -27,7 +27,7 @@ class Tally {
   void add(const std::string& name, std::int64_t rank, at::Tensor value);
 
   // These two take in the partial sums of later ranks.
-  void absorb(Tally&& later);
+  void absorb(NamedSums&& later);
   void absorb(WireReader& later);
 
   void write(WireWriter& writer);

@@ -9,7 +9,7 @@
 
 namespace detddp::detail {
 
-at::Tensor sum_over_peers(const Summand& form, std::span<Partial<at::Tensor>> partials,
+at::Tensor sum_over_peers(const TensorSpec& form, std::span<Partial<at::Tensor>> partials,
                           const std::vector<c10::Stream>& streams) {
   for (const c10::Stream& stream : streams) {
     order_after(stream, current_stream(stream.device()));

@@ -9,69 +9,69 @@
 
 namespace detddp::detail {
 
-Reduction::Reduction(const BucketPlan& plan, Exchange& exchange, std::span<const Range> slots)
-    : plan_(&plan), exchange_(&exchange), sums_(plan.summands.size()) {
+Reducer::Reducer(const BucketPlan& plan, Exchange& exchange, std::span<const Range> workers)
+    : plan_(&plan), exchange_(&exchange), sums_(plan.specs.size()) {
   for (Sum& sum : sums_) {
-    sum.slots.reserve(slots.size());
-    for (const Range& ranks : slots) {
-      sum.slots.emplace_back(ranks.begin, exchange.topology().replicas());
+    sum.workers.reserve(workers.size());
+    for (const Range& ranks : workers) {
+      sum.workers.emplace_back(ranks.begin, exchange.topology().replicas());
     }
-    sum.closed.resize(slots.size());
-    sum.open_slots = slots.size();
+    sum.closed.resize(workers.size());
+    sum.open_workers = workers.size();
   }
   for (const Bucket& bucket : plan.buckets) {
     progress_.push_back({.open_segments = bucket.segments.size()});
   }
 }
 
-void Reduction::add(std::size_t slot, std::size_t summand, std::int64_t rank, at::Tensor value) {
-  const Summand& form = plan_->summands[summand];
-  sums_[summand].slots[slot].push(rank, form.conform(std::move(value)),
-                                  [&](at::Tensor left, at::Tensor right) {
-                                    return form.add(std::move(left), std::move(right));
-                                  });
+void Reducer::add(std::size_t worker, std::size_t tensor, std::int64_t rank, at::Tensor value) {
+  const TensorSpec& form = plan_->specs[tensor];
+  sums_[tensor].workers[worker].push(rank, form.conform(std::move(value)),
+                                     [&](at::Tensor left, at::Tensor right) {
+                                       return form.add(std::move(left), std::move(right));
+                                     });
 }
 
 // Returns whether that made a bucket ready.
-bool Reduction::close_locked(std::size_t slot, std::size_t summand) {
-  Sum& sum = sums_[summand];
-  if (sum.closed[slot]) {
+bool Reducer::close_locked(std::size_t worker, std::size_t tensor) {
+  Sum& sum = sums_[tensor];
+  if (sum.closed[worker]) {
     return false;
   }
-  sum.closed[slot] = true;
+  sum.closed[worker] = true;
   bool ready = false;
-  if (--sum.open_slots == 0) {
-    for (const std::size_t bucket : plan_->buckets_of[summand]) {
+  if (--sum.open_workers == 0) {
+    for (const std::size_t bucket : plan_->buckets_of[tensor]) {
       ready |= --progress_[bucket].open_segments == 0;
     }
   }
   return ready;
 }
 
-void Reduction::close(std::size_t slot, std::size_t summand) {
+void Reducer::close(std::size_t worker, std::size_t tensor) {
   const std::scoped_lock lock(mutex_);
-  if (close_locked(slot, summand)) {
+  if (close_locked(worker, tensor)) {
     changed_.notify_all();
   }
 }
 
-void Reduction::close(std::size_t slot) {
+void Reducer::close(std::size_t worker) {
   const std::scoped_lock lock(mutex_);
-  for (std::size_t summand = 0; summand < sums_.size(); ++summand) {
-    close_locked(slot, summand);
+  for (std::size_t tensor = 0; tensor < sums_.size(); ++tensor) {
+    close_locked(worker, tensor);
   }
   changed_.notify_all();
 }
 
-// Sorts the slots' partials into the process's subtrees, and finds memory for each sum.
-void Reduction::place(std::size_t summand) {
-  Sum& sum = sums_[summand];
-  const Summand& form = plan_->summands[summand];
+// Sorts the workers' partials into the process's subtrees, and finds memory for each sum.
+void Reducer::place(std::size_t tensor) {
+  Sum& sum = sums_[tensor];
+  const TensorSpec& form = plan_->specs[tensor];
   const std::vector<Range>& subtrees = exchange_->own_subtrees();
   sum.subtrees.resize(subtrees.size());
   std::size_t index = 0;
-  for (PartialSums<at::Tensor>& slot : sum.slots) {
-    for (Partial<at::Tensor>& partial : slot.partials()) {
+  for (PartialSums<at::Tensor>& worker : sum.workers) {
+    for (Partial<at::Tensor>& partial : worker.partials()) {
       while (!subtrees[index].contains(partial.rank)) {
         ++index;
       }
@@ -81,7 +81,7 @@ void Reduction::place(std::size_t summand) {
 
   for (Subtree& subtree : sum.subtrees) {
     std::vector<Partial<at::Tensor>>& partials = subtree.partials;
-    if (exchange_->endpoints().size() > 1 && !partials.empty()) {
+    if (exchange_->local_devices().size() > 1 && !partials.empty()) {
       partials.front().value = sum_over_peers(form, partials, exchange_->streams());
       partials.resize(1);
     }
@@ -102,11 +102,11 @@ void Reduction::place(std::size_t summand) {
   }
 }
 
-void Reduction::sum_subtrees(const Bucket& bucket) {
+void Reducer::sum_subtrees(const Bucket& bucket) {
   std::vector<Operand> operands;
   for (const Segment& segment : bucket.segments) {
     const std::int64_t offset = segment.numbers.begin * size_of(bucket.number);
-    for (const Subtree& subtree : sums_[segment.summand].subtrees) {
+    for (const Subtree& subtree : sums_[segment.tensor].subtrees) {
       if (subtree.partials.size() < 2) {
         continue;
       }
@@ -120,15 +120,15 @@ void Reduction::sum_subtrees(const Bucket& bucket) {
   }
 }
 
-void Reduction::sum_next_bucket(std::unique_lock<std::mutex>& lock) {
+void Reducer::sum_next_bucket(std::unique_lock<std::mutex>& lock) {
   const std::size_t index = next_bucket_++;
   const Bucket& bucket = plan_->buckets[index];
   changed_.wait(lock, [&] { return progress_[index].open_segments == 0; });
   try {
     if (!error_) {
       for (const Segment& segment : bucket.segments) {
-        if (sums_[segment.summand].subtrees.empty()) {
-          place(segment.summand);
+        if (sums_[segment.tensor].subtrees.empty()) {
+          place(segment.tensor);
         }
       }
       lock.unlock();
@@ -145,37 +145,37 @@ void Reduction::sum_next_bucket(std::unique_lock<std::mutex>& lock) {
   changed_.notify_all();
 }
 
-void Reduction::sum_locally() {
+void Reducer::sum_locally() {
   std::unique_lock lock(mutex_);
   while (next_bucket_ < progress_.size()) {
     sum_next_bucket(lock);
   }
 }
 
-void Reduction::exchange(const Bucket& bucket) {
+void Reducer::exchange(const Bucket& bucket) {
   // An empty tensor has no address, and a null one would mean that it is missing.
   static std::byte nothing{};
-  std::vector<Piece> pieces;
+  std::vector<BucketView> views;
   for (const Segment& segment : bucket.segments) {
-    const auto start = [&](const at::Tensor& tensor) {
+    const auto start = [&](const at::Tensor& values) {
       return segment.numbers.empty()
                  ? &nothing
-                 : bytes_of(tensor) + (segment.numbers.begin * size_of(bucket.number));
+                 : bytes_of(values) + (segment.numbers.begin * size_of(bucket.number));
     };
-    const Sum& sum = sums_[segment.summand];
-    Piece& piece = pieces.emplace_back(segment.numbers.size());
-    piece.total = start(sum.total);
+    const Sum& sum = sums_[segment.tensor];
+    BucketView& view = views.emplace_back(segment.numbers.size());
+    view.total = start(sum.total);
     for (const Subtree& subtree : sum.subtrees) {
-      piece.subtrees.push_back(subtree.sum.defined() ? start(subtree.sum) : nullptr);
+      view.subtrees.push_back(subtree.sum.defined() ? start(subtree.sum) : nullptr);
     }
   }
-  exchange_->sum(bucket.number, pieces);
-  for (std::size_t index = 0; index < pieces.size(); ++index) {
-    sums_[bucket.segments[index].summand].present = pieces[index].present;
+  exchange_->sum(bucket.number, views);
+  for (std::size_t index = 0; index < views.size(); ++index) {
+    sums_[bucket.segments[index].tensor].present = views[index].present;
   }
 }
 
-void Reduction::sum_across_processes() {
+void Reducer::sum_across_processes() {
   try {
     for (std::size_t index = 0; index < progress_.size(); ++index) {
       std::unique_lock lock(mutex_);
@@ -204,10 +204,10 @@ void Reduction::sum_across_processes() {
   }
 }
 
-at::Tensor Reduction::take(std::size_t summand) {
-  Sum& sum = sums_[summand];
+at::Tensor Reducer::take(std::size_t tensor) {
+  Sum& sum = sums_[tensor];
   sum.subtrees.clear();
-  return sum.present ? plan_->summands[summand].own(std::move(sum.total)) : at::Tensor();
+  return sum.present ? plan_->specs[tensor].own(std::move(sum.total)) : at::Tensor();
 }
 
 }  // namespace detddp::detail

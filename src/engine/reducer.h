@@ -18,20 +18,20 @@ namespace detddp::detail {
 
 /// One sum of many dense tensors over all replicas, in three stages that may overlap.
 ///
-/// 1. Each slot, a thread with a run of ranks, adds the subtrees that it owns as they complete.
-/// 2. Once every slot has closed a bucket's summands, any thread adds the process's subtrees.
+/// 1. Each worker, a thread with a run of ranks, adds the subtrees that it owns as they complete.
+/// 2. Once every worker has closed a bucket's tensors, any thread adds the process's subtrees.
 /// 3. One thread exchanges the buckets with the other processes, in the plan's order.
-class Reduction {
+class Reducer {
  public:
-  /// `slots` are consecutive runs of this process's ranks. Ranks outside them are missing. A rank's
-  /// values lie on its endpoint's device.
-  Reduction(const BucketPlan& plan, Exchange& exchange, std::span<const Range> slots);
+  /// `workers` are consecutive runs of this process's ranks. Ranks outside them are missing. A
+  /// rank's values lie on its endpoint's device.
+  Reducer(const BucketPlan& plan, Exchange& exchange, std::span<const Range> workers);
 
-  /// Stage 1. A slot gives each summand's values in rank order. Shared memory is never written.
-  void add(std::size_t slot, std::size_t summand, std::int64_t rank, at::Tensor value);
-  /// The slot has no more values for this summand, or for any.
-  void close(std::size_t slot, std::size_t summand);
-  void close(std::size_t slot);
+  /// Stage 1. A worker gives each tensor's values in rank order. Shared memory is never written.
+  void add(std::size_t worker, std::size_t tensor, std::int64_t rank, at::Tensor value);
+  /// The worker has no more values for this tensor, or for any.
+  void close(std::size_t worker, std::size_t tensor);
+  void close(std::size_t worker);
 
   /// Stage 2. Takes buckets, waiting for each to close, until none is left for the taking.
   void sum_locally();
@@ -40,7 +40,7 @@ class Reduction {
   void sum_across_processes();
 
   /// The total on the first endpoint, with memory of its own. Undefined if every rank was missing.
-  at::Tensor take(std::size_t summand);
+  at::Tensor take(std::size_t tensor);
 
  private:
   struct Subtree {
@@ -48,9 +48,9 @@ class Reduction {
     at::Tensor sum;
   };
   struct Sum {
-    std::vector<PartialSums<at::Tensor>> slots;
+    std::vector<PartialSums<at::Tensor>> workers;
     std::vector<bool> closed;
-    std::size_t open_slots = 0;
+    std::size_t open_workers = 0;
     std::vector<Subtree> subtrees;
     at::Tensor total;
     bool present = false;
@@ -60,8 +60,8 @@ class Reduction {
     bool summed = false;
   };
 
-  bool close_locked(std::size_t slot, std::size_t summand);
-  void place(std::size_t summand);
+  bool close_locked(std::size_t worker, std::size_t tensor);
+  void place(std::size_t tensor);
   void sum_next_bucket(std::unique_lock<std::mutex>& lock);
   void sum_subtrees(const Bucket& bucket);
   void exchange(const Bucket& bucket);

@@ -20,9 +20,9 @@ using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensor
 
 }  // namespace
 
-Turn::Turn(Pass& pass, std::size_t slot, std::int64_t rank)
+Turn::Turn(Pass& pass, std::size_t worker, std::int64_t rank)
     : pass_(&pass),
-      slot_(slot),
+      slot_(worker),
       rank_(rank),
       stream_(pass.model().generator(rank, pass.options().training)),
       shared_module_lock_(job().shared_module_mutex(), std::defer_lock) {
@@ -85,7 +85,7 @@ std::string Turn::name_of(const at::Tensor& tensor) const {
 void Turn::record(const std::string& key, const at::Tensor& value) {
   const auto [entry, added] = records_.emplace(key, value);
   if (!added) {
-    entry->second = add_tallied(key, entry->second, value);
+    entry->second = add_named(key, entry->second, value);
   }
 }
 

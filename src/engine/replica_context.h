@@ -18,10 +18,10 @@ namespace detddp::detail {
 
 class Pass;
 
-/// One replica's share of a pass, on its slot's thread: its random stream and its models' copies.
+/// One replica's share of a pass, on its worker's thread: its random stream and its models' copies.
 class Turn {
  public:
-  Turn(Pass& pass, std::size_t slot, std::int64_t rank);
+  Turn(Pass& pass, std::size_t worker, std::int64_t rank);
   ~Turn();
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;

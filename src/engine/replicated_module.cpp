@@ -101,10 +101,10 @@ void Model::make_copies(const Factory& factory, const Generator& stream) {
   for (const c10::Device& device : job_->devices()) {
     mirrors_.emplace_back(master_, device);
   }
-  const std::int64_t endpoints = std::ssize(mirrors_);
-  const std::int64_t each = replicas_meet() ? job_->exchange().endpoints().front().ranks.size()
-                                            : job_->threads() / endpoints;
-  const std::int64_t count = each * endpoints;
+  const std::int64_t local_devices = std::ssize(mirrors_);
+  const std::int64_t each = replicas_meet() ? job_->exchange().local_devices().front().ranks.size()
+                                            : job_->threads() / local_devices;
+  const std::int64_t count = each * local_devices;
   std::string obstacle;
   while (std::ssize(copies_) < count) {
     const RandomScope scope{Generator(stream)};
@@ -130,7 +130,7 @@ void Model::make_copies(const Factory& factory, const Generator& stream) {
     fail(problem, ", and ", gathers_ ? "a gather" : "Sync", " needs a copy for each replica",
          remedy);
   }
-  if (endpoints > 1) {
+  if (local_devices > 1) {
     fail(problem, ", and each GPU needs a copy", remedy);
   }
   if (count > 1) {

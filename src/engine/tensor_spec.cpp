@@ -15,11 +15,11 @@ namespace {
 
 constexpr std::uintptr_t kAlignment = 64;
 
-Number number_of(at::ScalarType type) {
+SumType sum_type_of(at::ScalarType type) {
   if (type == at::kLong) {
-    return Number::Int64;
+    return SumType::Int64;
   }
-  return c10::toRealValueType(type) == at::kDouble ? Number::Float64 : Number::Float32;
+  return c10::toRealValueType(type) == at::kDouble ? SumType::Float64 : SumType::Float32;
 }
 
 }  // namespace
@@ -40,27 +40,27 @@ bool is_writable(const at::Tensor& tensor) {
          reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr()) % kAlignment == 0;
 }
 
-Summand::Summand(at::IntArrayRef sizes, at::ScalarType type)
+TensorSpec::TensorSpec(at::IntArrayRef sizes, at::ScalarType type)
     : sizes_(sizes),
       strides_(c10::contiguous_strides(sizes)),
       type_(sum_type(type)),
-      number_(number_of(type_)),
+      number_(sum_type_of(type_)),
       count_(c10::multiply_integers(sizes) * (c10::isComplexType(type_) ? 2 : 1)) {}
 
-Summand Summand::like(const at::Tensor& tensor) {
-  Summand summand(tensor.sizes(), tensor.scalar_type());
+TensorSpec TensorSpec::like(const at::Tensor& tensor) {
+  TensorSpec spec(tensor.sizes(), tensor.scalar_type());
   if (tensor.is_non_overlapping_and_dense()) {
-    summand.strides_ = at::DimVector(tensor.strides());
+    spec.strides_ = at::DimVector(tensor.strides());
   }
-  return summand;
+  return spec;
 }
 
-at::Tensor Summand::allocate(c10::Device device) const {
+at::Tensor TensorSpec::allocate(c10::Device device) const {
   return device.is_cpu() ? at::Tensor(at::detail::empty_strided_cpu(sizes_, strides_, type_))
                          : at::empty_strided(sizes_, strides_, at::device(device).dtype(type_));
 }
 
-at::Tensor Summand::conform(at::Tensor value) const {
+at::Tensor TensorSpec::conform(at::Tensor value) const {
   bool conforms = value.scalar_type() == type_ && !value.is_conj() && !value.is_neg() &&
                   !value._is_zerotensor() && value.sizes() == at::IntArrayRef(sizes_);
   for (std::size_t dim = 0; conforms && dim < sizes_.size(); ++dim) {
@@ -69,7 +69,7 @@ at::Tensor Summand::conform(at::Tensor value) const {
   return conforms ? std::move(value) : allocate(value.device()).copy_(value);
 }
 
-at::Tensor Summand::add(at::Tensor left, at::Tensor right) const {
+at::Tensor TensorSpec::add(at::Tensor left, at::Tensor right) const {
   const std::array<Operand, 2> operands{{{0, bytes_of(left)}, {1, bytes_of(right)}}};
   at::Tensor out;
   if (is_writable(left)) {
@@ -81,7 +81,7 @@ at::Tensor Summand::add(at::Tensor left, at::Tensor right) const {
   return out;
 }
 
-at::Tensor Summand::own(at::Tensor value) const {
+at::Tensor TensorSpec::own(at::Tensor value) const {
   if (!is_writable(value)) {
     return allocate(value.device()).copy_(value);
   }

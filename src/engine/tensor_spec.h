@@ -12,14 +12,14 @@ namespace detddp::detail {
 at::ScalarType sum_type(at::ScalarType type);
 
 /// The dense form of one tensor that is summed over replicas.
-class Summand {
+class TensorSpec {
  public:
   /// Has the tensor's shape, its strides if they are dense, and its `sum_type`.
-  static Summand like(const at::Tensor& tensor);
+  static TensorSpec like(const at::Tensor& tensor);
   /// Row-major.
-  Summand(at::IntArrayRef sizes, at::ScalarType type);
+  TensorSpec(at::IntArrayRef sizes, at::ScalarType type);
 
-  Number number() const { return number_; }
+  SumType number() const { return number_; }
   /// A complex element counts twice.
   std::int64_t count() const { return count_; }
 
@@ -31,13 +31,13 @@ class Summand {
   /// A conforming `value` as a result: with memory of its own, and exactly these strides.
   at::Tensor own(at::Tensor value) const;
 
-  bool operator==(const Summand&) const = default;
+  bool operator==(const TensorSpec&) const = default;
 
  private:
   at::DimVector sizes_;
   at::DimVector strides_;
   at::ScalarType type_;
-  Number number_;
+  SumType number_;
   std::int64_t count_;
 };
 

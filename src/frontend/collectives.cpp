@@ -106,20 +106,20 @@ Total total(Runtime& job, const std::string& what, at::TensorList values) {
 
   const at::NoGradGuard no_grad;
   const detail::BucketPlan plan({{first->sizes, first->type}}, job.options().bucket_bytes());
-  std::vector<Range> slots;
-  std::ranges::transform(job.exchange().endpoints(), std::back_inserter(slots),
-                         &detail::Endpoint::ranks);
-  detail::Reduction reduction(plan, job.exchange(), slots);
-  for (std::size_t slot = 0; slot < slots.size(); ++slot) {
-    for (std::int64_t rank = slots[slot].begin; rank < slots[slot].end; ++rank) {
+  std::vector<Range> workers;
+  std::ranges::transform(job.exchange().local_devices(), std::back_inserter(workers),
+                         &detail::LocalDevice::ranks);
+  detail::Reducer reducer(plan, job.exchange(), workers);
+  for (std::size_t worker = 0; worker < workers.size(); ++worker) {
+    for (std::int64_t rank = workers[worker].begin; rank < workers[worker].end; ++rank) {
       if (const at::Tensor& value = values[rank - job.ranks().begin]; value.defined()) {
-        reduction.add(slot, 0, rank, value.detach().to(job.device_of(rank)));
+        reducer.add(worker, 0, rank, value.detach().to(job.device_of(rank)));
       }
     }
-    reduction.close(slot);
+    reducer.close(worker);
   }
-  reduction.sum_across_processes();
-  return {reduction.take(0), first->type, terms};
+  reducer.sum_across_processes();
+  return {reducer.take(0), first->type, terms};
 }
 
 at::Tensor copy_of(const at::Tensor& value, const Form& form) {

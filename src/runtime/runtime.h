@@ -42,7 +42,7 @@ class Runtime {
   c10::Device device() const { return devices_.front(); }
   const std::vector<c10::Device>& devices() const { return devices_; }
   /// Of one of this process's ranks.
-  c10::Device device_of(std::int64_t rank) const { return exchange_.endpoint_of(rank).device; }
+  c10::Device device_of(std::int64_t rank) const { return exchange_.local_device_of(rank).device; }
   const Uploads& uploads() const { return uploads_; }
   Range ranks() const { return exchange_.topology().ranks(group_.process()); }
   std::int64_t threads() const { return threads_; }

@@ -62,9 +62,9 @@ TEST_F(DeviceKernels, RandomValuesAreTheCpus) {
 TEST_F(DeviceKernels, SumsAreTheSerialTrees) {
   const RandomScope scope(StreamKey{});
   for (std::int64_t replicas = 1; replicas < 70; replicas += 1 + (replicas / 8)) {
-    const auto [type, number] = std::array{std::pair(at::kFloat, detail::Number::Float32),
-                                           std::pair(at::kDouble, detail::Number::Float64),
-                                           std::pair(at::kLong, detail::Number::Int64)}
+    const auto [type, number] = std::array{std::pair(at::kFloat, detail::SumType::Float32),
+                                           std::pair(at::kDouble, detail::SumType::Float64),
+                                           std::pair(at::kLong, detail::SumType::Int64)}
                                     .at(replicas % 3);
     // From denormal to large.
     const at::Tensor all =

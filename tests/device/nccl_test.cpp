@@ -25,29 +25,30 @@ Tensors sum_in_process(const std::vector<Tensors>& values, Mailboxes& mailboxes,
   detail::ProcessGroup group(std::make_unique<MemoryTransport>(mailboxes, process, processes));
   detail::Exchange exchange(group, detail::Topology::even(std::ssize(values.front()), processes),
                             devices);
-  std::vector<detail::Summand> summands;
-  std::ranges::transform(values, std::back_inserter(summands),
-                         [](const Tensors& each) { return detail::Summand::like(each.back()); });
-  const detail::BucketPlan plan(summands, 2048);
-  std::vector<Range> slots;
-  std::ranges::transform(exchange.endpoints(), std::back_inserter(slots), &detail::Endpoint::ranks);
+  std::vector<detail::TensorSpec> specs;
+  std::ranges::transform(values, std::back_inserter(specs),
+                         [](const Tensors& each) { return detail::TensorSpec::like(each.back()); });
+  const detail::BucketPlan plan(specs, 2048);
+  std::vector<Range> workers;
+  std::ranges::transform(exchange.local_devices(), std::back_inserter(workers),
+                         &detail::LocalDevice::ranks);
 
-  detail::Reduction reduction(plan, exchange, slots);
-  for (std::size_t slot = 0; slot < slots.size(); ++slot) {
-    for (std::size_t summand = 0; summand < values.size(); ++summand) {
-      for (std::int64_t rank = slots[slot].begin; rank < slots[slot].end; ++rank) {
-        if (const at::Tensor& value = values[summand][rank]; value.defined()) {
-          reduction.add(slot, summand, rank,
-                        value.to(devices[slot], value.scalar_type(), /*non_blocking=*/true));
+  detail::Reducer reducer(plan, exchange, workers);
+  for (std::size_t worker = 0; worker < workers.size(); ++worker) {
+    for (std::size_t tensor = 0; tensor < values.size(); ++tensor) {
+      for (std::int64_t rank = workers[worker].begin; rank < workers[worker].end; ++rank) {
+        if (const at::Tensor& value = values[tensor][rank]; value.defined()) {
+          reducer.add(worker, tensor, rank,
+                      value.to(devices[worker], value.scalar_type(), /*non_blocking=*/true));
         }
       }
     }
-    reduction.close(slot);
+    reducer.close(worker);
   }
-  reduction.sum_across_processes();
+  reducer.sum_across_processes();
   Tensors sums(values.size());
-  for (std::size_t summand = 0; summand < sums.size(); ++summand) {
-    sums[summand] = reduction.take(summand).cpu();
+  for (std::size_t tensor = 0; tensor < sums.size(); ++tensor) {
+    sums[tensor] = reducer.take(tensor).cpu();
   }
   return sums;
 }
@@ -75,8 +76,8 @@ TEST_F(SimulatedNccl, GivesTheTreesBitsOnOneToEightGpusInAnyNumberOfProcesses) {
       }
       for (auto& result : results) {
         const Tensors sums = result.get();
-        for (std::size_t summand = 0; summand < sums.size(); ++summand) {
-          EXPECT_TRUE(same_bits(sums[summand], serial_tree(values[summand])))
+        for (std::size_t tensor = 0; tensor < sums.size(); ++tensor) {
+          EXPECT_TRUE(same_bits(sums[tensor], serial_tree(values[tensor])))
               << gpus << " GPUs in " << processes << " processes";
         }
       }

@@ -30,7 +30,7 @@ std::vector<Range> random_split(Range whole, std::int64_t most) {
   return ranges;
 }
 
-// One summand's values, by rank, of mixed magnitudes and strides and with some missing.
+// One tensor's values, by rank, of mixed magnitudes and strides and with some missing.
 Tensors random_values(std::int64_t replicas) {
   const auto type = pick({torch::kFloat, torch::kFloat, torch::kDouble, torch::kHalf,
                           torch::kBFloat16, torch::kLong, torch::kComplexFloat});
@@ -58,41 +58,41 @@ struct Result {
 };
 
 Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t process,
-                   const std::vector<Range>& slots) {
+                   const std::vector<Range>& workers) {
   detail::ProcessGroup group(
       std::make_unique<MemoryTransport>(mailboxes, process, scenario.topology.size()));
   detail::Exchange exchange(group, scenario.topology);
-  std::vector<detail::Summand> summands;
+  std::vector<detail::TensorSpec> specs;
   for (const Tensors& values : scenario.values) {
     const auto present = std::ranges::find_if(values, &at::Tensor::defined);
-    summands.push_back(present != values.end() ? detail::Summand::like(*present)
-                                               : detail::Summand(500, torch::kFloat));
+    specs.push_back(present != values.end() ? detail::TensorSpec::like(*present)
+                                            : detail::TensorSpec(500, torch::kFloat));
   }
-  const detail::BucketPlan plan(summands, scenario.bucket_bytes);
-  detail::Reduction reduction(plan, exchange, slots);
+  const detail::BucketPlan plan(specs, scenario.bucket_bytes);
+  detail::Reducer reducer(plan, exchange, workers);
 
-  const auto run_slot = [&](std::size_t slot) {
-    for (std::size_t summand = 0; summand < summands.size(); ++summand) {
-      for (std::int64_t rank = slots[slot].begin; rank < slots[slot].end; ++rank) {
-        // Some are the reduction's to overwrite, and some are not.
-        if (const at::Tensor& value = scenario.values[summand][rank]; value.defined()) {
-          reduction.add(slot, summand, rank, rank % 3 == 0 ? value : value.clone());
+  const auto run_worker = [&](std::size_t worker) {
+    for (std::size_t tensor = 0; tensor < specs.size(); ++tensor) {
+      for (std::int64_t rank = workers[worker].begin; rank < workers[worker].end; ++rank) {
+        // Some are the reducer's to overwrite, and some are not.
+        if (const at::Tensor& value = scenario.values[tensor][rank]; value.defined()) {
+          reducer.add(worker, tensor, rank, rank % 3 == 0 ? value : value.clone());
         }
       }
-      reduction.close(slot, summand);
+      reducer.close(worker, tensor);
     }
-    reduction.sum_locally();
+    reducer.sum_locally();
   };
-  std::vector<std::future<void>> threads(slots.size());
-  for (std::size_t slot = 0; slot < slots.size(); ++slot) {
-    threads[slot] = std::async(std::launch::async, run_slot, slot);
+  std::vector<std::future<void>> threads(workers.size());
+  for (std::size_t worker = 0; worker < workers.size(); ++worker) {
+    threads[worker] = std::async(std::launch::async, run_worker, worker);
   }
-  reduction.sum_across_processes();
+  reducer.sum_across_processes();
   std::ranges::for_each(threads, &std::future<void>::get);
 
   Result result{{}, group.bytes_sent()};
-  for (std::size_t summand = 0; summand < summands.size(); ++summand) {
-    result.sums.push_back(reduction.take(summand));
+  for (std::size_t tensor = 0; tensor < specs.size(); ++tensor) {
+    result.sums.push_back(reducer.take(tensor));
   }
   return result;
 }
@@ -113,7 +113,7 @@ std::vector<Result> run_all(const Scenario& scenario) {
   return results;
 }
 
-TEST(Reduction, EqualsTheSerialTreeForAnySplitDtypeSizeAndBucket) {
+TEST(Reducer, EqualsTheSerialTreeForAnySplitDtypeSizeAndBucket) {
   for (std::uint64_t trial = 0; trial < 330; ++trial) {
     SCOPED_TRACE(trial);
     const RandomScope scope(StreamKey{trial});
@@ -128,16 +128,16 @@ TEST(Reduction, EqualsTheSerialTreeForAnySplitDtypeSizeAndBucket) {
       expected.push_back(sum.defined() ? sum.clone() : sum);
     }
     for (const Result& result : run_all(scenario)) {
-      for (std::size_t summand = 0; summand < expected.size(); ++summand) {
-        ASSERT_TRUE(same_bits(result.sums[summand], expected[summand]));
-        ASSERT_TRUE(same_bits(serial_tree(scenario.values[summand]), expected[summand]))
+      for (std::size_t tensor = 0; tensor < expected.size(); ++tensor) {
+        ASSERT_TRUE(same_bits(result.sums[tensor], expected[tensor]));
+        ASSERT_TRUE(same_bits(serial_tree(scenario.values[tensor]), expected[tensor]))
             << "an input changed";
       }
     }
   }
 }
 
-TEST(Reduction, SendsWhatTheScheduleSaysWhichIsARingsTrafficWhenAligned) {
+TEST(Reducer, SendsWhatTheScheduleSaysWhichIsARingsTrafficWhenAligned) {
   const RandomScope scope(StreamKey{});
   constexpr std::int64_t kCount = 12000;
   for (const std::int64_t replicas : {8, 12}) {

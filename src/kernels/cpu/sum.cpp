@@ -59,15 +59,16 @@ void sum_as(std::span<const Operand> operands, std::size_t count, std::byte* out
   }
 }
 
-void sum_many(Number number, std::span<const Operand> operands, std::size_t count, std::byte* out) {
+void sum_many(SumType number, std::span<const Operand> operands, std::size_t count,
+              std::byte* out) {
   switch (number) {
-    case Number::Float32:
+    case SumType::Float32:
       sum_as<float>(operands, count, out);
       break;
-    case Number::Float64:
+    case SumType::Float64:
       sum_as<double>(operands, count, out);
       break;
-    case Number::Int64:  // Unsigned, so that overflow wraps.
+    case SumType::Int64:  // Unsigned, so that overflow wraps.
       sum_as<std::uint64_t>(operands, count, out);
       break;
   }
@@ -82,7 +83,7 @@ namespace detddp::detail {
 
 HWY_EXPORT(sum_many);
 
-void sum_in_order(Number number, std::span<const Operand> operands, std::int64_t count,
+void sum_in_order(SumType number, std::span<const Operand> operands, std::int64_t count,
                   std::byte* out) {
   if (operands.size() > 1) {
     HWY_DYNAMIC_DISPATCH(sum_many)(number, operands, count, out);
