@@ -23,7 +23,7 @@ class Optimizer;
 namespace detddp {
 
 namespace detail {
-class Model;
+class ReplicatedModule;
 using ForwardShard = std::function<Tensors(const ReplicaBase&, const Tensors& inputs)>;
 }  // namespace detail
 
@@ -83,7 +83,7 @@ class DetDDPBase {
  private:
   friend class Checkpoint;
   friend class ReplicaBase;
-  std::shared_ptr<detail::Model> model_;
+  std::shared_ptr<detail::ReplicatedModule> model_;
 };
 
 }  // namespace detddp

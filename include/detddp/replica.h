@@ -17,13 +17,13 @@ template <typename Model>
 class DetDDP;
 
 namespace detail {
-class Turn;
+class ReplicaContext;
 }
 
 /// The part of `Replica` that does not depend on the model's type.
 class ReplicaBase {
  public:
-  explicit ReplicaBase(detail::Turn& turn) : turn_(&turn) {}
+  explicit ReplicaBase(detail::ReplicaContext& context) : context_(&context) {}
 
   std::int64_t rank() const;
   /// The rows of the global batch that form this replica's shard.
@@ -51,7 +51,7 @@ class ReplicaBase {
   /// `collect` is called only if the job is traced.
   void trace_input(c10::function_ref<void(std::vector<at::Tensor>&)> collect) const;
 
-  detail::Turn* turn_;
+  detail::ReplicaContext* context_;
 };
 
 /// A callback's handle to its replica's copy of the model. Valid until the callback returns.

@@ -41,13 +41,13 @@ void archive_weights(Archive& archive, const torch::nn::Module& module, const st
   }
 }
 
-void archive_streams(Archive& archive, const std::string& key, detail::Model& model) {
+void archive_streams(Archive& archive, const std::string& key, detail::ReplicatedModule& model) {
   if (model.accumulation != nullptr) {
     detail::fail(
         "it was called inside accumulate, whose gradients it cannot hold; call it between steps");
   }
   archive.require(key + "/stream", model.name());
-  const detail::ModelPosition position{
+  const detail::StreamPosition position{
       archive.exchange(key + "/steps", model.position.steps),
       archive.exchange(key + "/evaluations", model.position.evaluations)};
   const std::int64_t processes = model.job().process_group().processes();

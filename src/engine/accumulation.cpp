@@ -38,7 +38,7 @@ at::Tensor through_hooks(const at::Tensor& parameter, at::Tensor gradient) {
 
 }  // namespace
 
-void Accumulation::add(Model& model, Tensors gradients, double scale) {
+void Accumulation::add(ReplicatedModule& model, Tensors gradients, double scale) {
   const at::NoGradGuard no_grad;
   auto entry =
       std::ranges::find(models_, &model, [](const auto& pair) { return pair.first.get(); });

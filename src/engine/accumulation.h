@@ -15,7 +15,7 @@ namespace detddp::detail {
 class Accumulation {
  public:
   /// `gradients` are by parameter, and have memory of their own.
-  void add(Model& model, Tensors gradients, double scale);
+  void add(ReplicatedModule& model, Tensors gradients, double scale);
 
   /// Adds the gradients, times `scale` and through the parameters' hooks, to `.grad`.
   void write(double scale) &&;
@@ -25,7 +25,7 @@ class Accumulation {
   Metrics metrics;
 
  private:
-  std::vector<std::pair<std::shared_ptr<Model>, Tensors>> models_;
+  std::vector<std::pair<std::shared_ptr<ReplicatedModule>, Tensors>> models_;
 };
 
 }  // namespace detddp::detail

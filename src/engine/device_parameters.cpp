@@ -30,12 +30,12 @@ at::Tensor in_form_of(const at::Tensor& original, c10::Device device) {
 
 }  // namespace
 
-void Mirror::refresh() {
+void DeviceParameters::refresh() {
   follow(master_->parameters(), parameters_);
   follow(master_->buffers(), buffers_);
 }
 
-void Mirror::follow(const Distinct& originals, Tensors& own) const {
+void DeviceParameters::follow(const UniqueTensors& originals, Tensors& own) const {
   own.resize(originals.size());
   for (std::size_t index = 0; index < own.size(); ++index) {
     const at::Tensor& original = originals[index].tensor;

@@ -8,9 +8,9 @@ namespace detddp::detail {
 
 /// The master's parameters and buffers on one device: on its own, the tensors themselves, and on
 /// another GPU, copies that all the replicas there share.
-class Mirror {
+class DeviceParameters {
  public:
-  Mirror(const Master& master, c10::Device device) : master_(&master), device_(device) {
+  DeviceParameters(const Master& master, c10::Device device) : master_(&master), device_(device) {
     refresh();
   }
 
@@ -22,7 +22,7 @@ class Mirror {
   void refresh();
 
  private:
-  void follow(const Distinct& originals, Tensors& own) const;
+  void follow(const UniqueTensors& originals, Tensors& own) const;
 
   const Master* master_;
   c10::Device device_;

@@ -28,7 +28,7 @@ std::string explain(const std::exception_ptr& cause) {
 
 }  // namespace
 
-Pass::Pass(Model& model, const PassOptions& options)
+Pass::Pass(ReplicatedModule& model, const StepOptions& options)
     : model_(&model),
       options_(options),
       trace_(model, options.what, options.shape, options.resumes),
@@ -63,7 +63,7 @@ std::vector<Range> Pass::cut_into_slots() {
   return workers;
 }
 
-ModelSums& Pass::sums_of(Model& model) {
+ModelSums& Pass::sums_of(ReplicatedModule& model) {
   const std::scoped_lock lock(mutex_);
   for (ModelSums& sums : sums_) {
     if (&sums.model() == &model) {
@@ -140,7 +140,7 @@ bool Pass::take_turn(std::size_t worker, std::int64_t rank, Body body) {
   }
   std::exception_ptr error;
   try {
-    Turn turn(*this, worker, rank);
+    ReplicaContext turn(*this, worker, rank);
     {
       const OperatorLog log(trace_.operator_file(rank));
       body(turn);
@@ -213,7 +213,7 @@ std::vector<std::string> Pass::exchange_reports() {
 
 void Pass::sum_joined_model(const std::string& name) {
   Runtime& job = model_->job();
-  ModelSums& sums = sums_of(*Model::named(job, name));
+  ModelSums& sums = sums_of(*ReplicatedModule::named(job, name));
   job.process_group().agree(call_of(sums));
   for (std::size_t worker = 0; worker < slots_.size(); ++worker) {
     sums.reducer().close(worker);

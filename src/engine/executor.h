@@ -19,7 +19,7 @@
 
 namespace detddp::detail {
 
-struct PassOptions {
+struct StepOptions {
   /// Names the call to the user, and to the other processes, which must be making the same one.
   const char* what = "";
   /// The batch, as far as all processes know it alike.
@@ -29,7 +29,7 @@ struct PassOptions {
   std::int64_t samples = 0;
 
   /// Set if this is the backward pass of an earlier call, to the model's position then.
-  std::optional<ModelPosition> resumes;
+  std::optional<StreamPosition> resumes;
 
   /// Whether the replicas draw from the training stream.
   bool training = false;
@@ -47,9 +47,9 @@ struct PassOptions {
 /// they produce over all processes. It changes no master until asked to.
 class Pass {
  public:
-  using Body = c10::function_ref<void(Turn&)>;
+  using Body = c10::function_ref<void(ReplicaContext&)>;
 
-  Pass(Model& model, const PassOptions& options);
+  Pass(ReplicatedModule& model, const StepOptions& options);
 
   /// If a turn throws in any process, this throws `ReplicaError` in every process.
   void run(Body body);
@@ -65,10 +65,10 @@ class Pass {
 
   // For the turns:
 
-  Model& model() const { return *model_; }
-  const PassOptions& options() const { return options_; }
-  Meeting* meeting() { return meeting_ ? &*meeting_ : nullptr; }
-  ModelSums& sums_of(Model& model);
+  ReplicatedModule& model() const { return *model_; }
+  const StepOptions& options() const { return options_; }
+  ReplicaGroup* meeting() { return meeting_ ? &*meeting_ : nullptr; }
+  ModelSums& sums_of(ReplicatedModule& model);
   Seat seat(std::size_t worker) const { return seats_[worker]; }
   NamedSums& tally(std::size_t worker) { return tallies_[worker]; }
   bool is_last_in_slot(std::size_t worker, std::int64_t rank) const {
@@ -91,14 +91,14 @@ class Pass {
   std::vector<std::string> exchange_reports();
   void sum_joined_model(const std::string& name);
 
-  Model* model_;
-  PassOptions options_;
-  CallTrace trace_;
+  ReplicatedModule* model_;
+  StepOptions options_;
+  StepTrace trace_;
   /// By worker.
   std::vector<Seat> seats_;
   std::vector<Range> slots_;
   std::vector<NamedSums> tallies_;
-  std::optional<Meeting> meeting_;
+  std::optional<ReplicaGroup> meeting_;
   Totals totals_;
 
   std::mutex mutex_;

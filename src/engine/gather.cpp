@@ -11,17 +11,17 @@ namespace {
 
 struct Gather : torch::autograd::Function<Gather> {
   // The second result lets a backward pass start here without keeping the first alive.
-  static Tensors forward(torch::autograd::AutogradContext* context, const at::Tensor& value,
+  static Tensors forward(torch::autograd::AutogradContext* ctx, const at::Tensor& value,
                          const std::string& place, std::int64_t rank) {
     // A copy, since the others may still read it when this replica goes on.
-    Tensors parts = Turn::meet(place, value.clone(at::MemoryFormat::Contiguous),
-                               [](std::span<Partial<at::Tensor>> values) {
-                                 Tensors all;
-                                 for (const Partial<at::Tensor>& partial : values) {
-                                   all.push_back(partial.value);
-                                 }
-                                 return all;
-                               });
+    Tensors parts = ReplicaContext::meet(place, value.clone(at::MemoryFormat::Contiguous),
+                                         [](std::span<Partial<at::Tensor>> values) {
+                                           Tensors all;
+                                           for (const Partial<at::Tensor>& partial : values) {
+                                             all.push_back(partial.value);
+                                           }
+                                           return all;
+                                         });
     std::int64_t first_row = 0;
     for (std::int64_t earlier = 0; earlier < rank; ++earlier) {
       first_row += parts[earlier].size(0);
@@ -29,18 +29,18 @@ struct Gather : torch::autograd::Function<Gather> {
     for (at::Tensor& part : parts) {
       part = part.to(value.device());
     }
-    context->saved_data["rows"] = std::tuple(place, first_row, value.size(0));
+    ctx->saved_data["rows"] = std::tuple(place, first_row, value.size(0));
     return {at::cat(parts), at::zeros({})};
   }
 
-  static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& gradients) {
+  static Tensors backward(torch::autograd::AutogradContext* ctx, const Tensors& gradients) {
     if (at::GradMode::is_enabled()) {
       fail("Replica::gather has no second derivative; take the penalty's gradient before it");
     }
     const auto [place, first_row, rows] =
-        context->saved_data["rows"].to<std::tuple<std::string, std::int64_t, std::int64_t>>();
+        ctx->saved_data["rows"].to<std::tuple<std::string, std::int64_t, std::int64_t>>();
     const at::ScalarType type = gradients[0].scalar_type();
-    const Tensors total = Turn::meet(
+    const Tensors total = ReplicaContext::meet(
         "the backward pass of " + place, gradients[0].to(sum_type(type)).contiguous(),
         [](std::span<Partial<at::Tensor>> values) {
           return Tensors{tree_sum(values, [](const at::Tensor& left, const at::Tensor& right) {
@@ -57,8 +57,8 @@ struct Gather : torch::autograd::Function<Gather> {
 
 }  // namespace
 
-at::Tensor gather(Turn& turn, const at::Tensor& value) {
-  if (!turn.model().gathers()) {
+at::Tensor gather(ReplicaContext& context, const at::Tensor& value) {
+  if (!context.model().gathers()) {
     fail("Replica::gather needs all replicas in flight at once; wrap the model with ",
          "DetDDPOptions().gathers(true)");
   }
@@ -68,11 +68,11 @@ at::Tensor gather(Turn& turn, const at::Tensor& value) {
   // Whatever must agree between the replicas is part of the place.
   const bool trains = at::GradMode::is_enabled() && value.requires_grad();
   const std::string place =
-      concat("gather ", turn.count_gather(), " of ", trains ? "trainable " : "",
+      concat("gather ", context.count_gather(), " of ", trains ? "trainable " : "",
              value.scalar_type(), " rows of shape ", value.sizes().slice(1));
-  const Tensors results = Gather::apply(value, place, turn.rank());
+  const Tensors results = Gather::apply(value, place, context.rank());
   if (trains) {
-    turn.add_synchronised(results[1]);
+    context.add_synchronised(results[1]);
   }
   return results[0];
 }

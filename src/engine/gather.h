@@ -5,6 +5,6 @@
 namespace detddp::detail {
 
 /// `Replica::gather`.
-at::Tensor gather(Turn& turn, const at::Tensor& value);
+at::Tensor gather(ReplicaContext& context, const at::Tensor& value);
 
 }  // namespace detddp::detail

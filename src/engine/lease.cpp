@@ -45,7 +45,8 @@ std::int64_t versions_of(const Tensors& tensors) {
 
 }  // namespace
 
-Lease::Lease(Model& model, Seat seat, bool eval_mode) : model_(&model), copy_(&model.copy(seat)) {
+Lease::Lease(ReplicatedModule& model, Seat seat, bool eval_mode)
+    : model_(&model), copy_(&model.copy(seat)) {
   const OutsideInferenceMode outside;
   const Master& master = model.master();
   if (copy_->is_master()) {

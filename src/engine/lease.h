@@ -16,13 +16,13 @@ class Lease {
  public:
   using Hooks = std::vector<std::unique_ptr<torch::autograd::FunctionPreHook>>;
 
-  Lease(Model& model, Seat seat, bool eval_mode);
+  Lease(ReplicatedModule& model, Seat seat, bool eval_mode);
   ~Lease();
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
 
-  Model& model() const { return *model_; }
-  Copy& copy() const { return *copy_; }
+  ReplicatedModule& model() const { return *model_; }
+  ModuleReplica& copy() const { return *copy_; }
 
   bool has_gradients() const;
   /// Removes the gradient from the parameter's leaves. Undefined if there is none.
@@ -35,8 +35,8 @@ class Lease {
   void check_shared_tensors() const;
 
  private:
-  Model* model_;
-  Copy* copy_;
+  ReplicatedModule* model_;
+  ModuleReplica* copy_;
   Tensors first_buffers_;
   std::vector<std::int64_t> first_versions_;
   /// On a GPU: each buffer's memory and version at the start.

@@ -70,7 +70,8 @@ at::Tensor extract(Totals& totals, const std::string& key) {
 
 }  // namespace
 
-ModelSums::ModelSums(Model& model, bool gradients, bool buffers, std::span<const Range> workers)
+ModelSums::ModelSums(ReplicatedModule& model, bool gradients, bool buffers,
+                     std::span<const Range> workers)
     : model_(model.shared_from_this()),
       gradient_summand_(model.master().parameters().size()),
       plan_(choose_summands(gradients, buffers), model.job().options().bucket_bytes()),
@@ -142,7 +143,7 @@ void ModelSums::close_gradient(std::size_t worker, std::size_t parameter) {
 
 void ModelSums::add_buffers(std::size_t worker, std::int64_t rank, std::int64_t samples,
                             const Lease& lease, NamedSums& tally) {
-  const Distinct& buffers = model_->master().buffers();
+  const UniqueTensors& buffers = model_->master().buffers();
   std::vector<bool> averaged(buffers.size());
   for (std::size_t index = 0; index < averaged_.size(); ++index) {
     const auto members = buffers_of(averaged_[index]);
@@ -169,7 +170,7 @@ void ModelSums::add_buffers(std::size_t worker, std::int64_t rank, std::int64_t 
 }
 
 Tensors ModelSums::take_gradients(Totals& totals) {
-  const Distinct& parameters = model_->master().parameters();
+  const UniqueTensors& parameters = model_->master().parameters();
   const auto any_of_kind = [&](const char* kind) {
     const auto first = totals.lower_bound(kind);
     return first != totals.end() && first->first.starts_with(kind);

@@ -25,9 +25,9 @@ inline constexpr std::string_view kMetricKeyStart = "the metric ";
 /// Sparse gradients, and rank 0's other buffers, go into the pass's tally.
 class ModelSums {
  public:
-  ModelSums(Model& model, bool gradients, bool buffers, std::span<const Range> workers);
+  ModelSums(ReplicatedModule& model, bool gradients, bool buffers, std::span<const Range> workers);
 
-  Model& model() const { return *model_; }
+  ReplicatedModule& model() const { return *model_; }
   Reducer& reducer() { return reducer_; }
   /// Equal in two processes if their buckets are.
   std::string fingerprint() const;
@@ -48,7 +48,7 @@ class ModelSums {
   std::vector<TensorSpec> choose_summands(bool gradients, bool buffers);
   std::string key(const char* kind, const NamedTensor& tensor) const;
 
-  std::shared_ptr<Model> model_;
+  std::shared_ptr<ReplicatedModule> model_;
   /// By parameter.
   std::vector<std::optional<std::size_t>> gradient_summand_;
   /// The averaged layers, whose tensors follow the gradients'.

@@ -12,7 +12,8 @@ namespace {
 
 class GradientHook final : public torch::autograd::PostAccumulateGradHook {
  public:
-  GradientHook(const Copy& copy, std::size_t parameter) : copy_(&copy), parameter_(parameter) {}
+  GradientHook(const ModuleReplica& copy, std::size_t parameter)
+      : copy_(&copy), parameter_(parameter) {}
 
   void operator()(const at::Tensor& /*leaf*/) override {
     if (copy_->on_gradient) {
@@ -21,11 +22,11 @@ class GradientHook final : public torch::autograd::PostAccumulateGradHook {
   }
 
  private:
-  const Copy* copy_;
+  const ModuleReplica* copy_;
   std::size_t parameter_;
 };
 
-std::vector<Tensors> group(const std::vector<NamedTensor>& own, const Distinct& of_master) {
+std::vector<Tensors> group(const std::vector<NamedTensor>& own, const UniqueTensors& of_master) {
   std::vector<Tensors> groups(of_master.size());
   for (std::size_t position = 0; position < own.size(); ++position) {
     Tensors& tensors = groups[of_master.index_of[position]];
@@ -44,7 +45,8 @@ bool same_view(const at::Tensor& a, const at::Tensor& b) {
 
 }  // namespace
 
-Copy::Copy(const Master& master, const Mirror& mirror, const ModuleParts& parts)
+ModuleReplica::ModuleReplica(const Master& master, const DeviceParameters& mirror,
+                             const ModuleParts& parts)
     : mirror_(&mirror),
       is_master_(parts.modules.front().module == master.root()),
       leaves_(group(parts.parameters, master.parameters())),
@@ -68,12 +70,12 @@ Copy::Copy(const Master& master, const Mirror& mirror, const ModuleParts& parts)
   follow_parameters(master);
 }
 
-std::optional<std::size_t> Copy::parameter_of(const at::Tensor& leaf) const {
+std::optional<std::size_t> ModuleReplica::parameter_of(const at::Tensor& leaf) const {
   const auto found = parameter_of_.find(leaf.unsafeGetTensorImpl());
   return found != parameter_of_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-void Copy::follow_parameters(const Master& master) {
+void ModuleReplica::follow_parameters(const Master& master) {
   for (std::size_t parameter = 0; parameter < leaves_.size(); ++parameter) {
     const at::Tensor& original = master.parameters()[parameter].tensor;
     for (const at::Tensor& leaf : leaves_[parameter]) {
@@ -87,7 +89,7 @@ void Copy::follow_parameters(const Master& master) {
   }
 }
 
-std::vector<bool> Copy::modes() const {
+std::vector<bool> ModuleReplica::modes() const {
   std::vector<bool> training;
   training.reserve(modules_.size());
   for (const ModulePtr& module : modules_) {
@@ -97,7 +99,7 @@ std::vector<bool> Copy::modes() const {
 }
 
 // train() reaches a module's children too, but they come later in the list and are put right then.
-void Copy::set_modes(const std::vector<bool>& training) {
+void ModuleReplica::set_modes(const std::vector<bool>& training) {
   for (std::size_t index = 0; index < modules_.size(); ++index) {
     if (modules_[index]->is_training() != training[index]) {
       modules_[index]->train(training[index]);
@@ -106,7 +108,7 @@ void Copy::set_modes(const std::vector<bool>& training) {
 }
 
 // Never a write in place: a graph may have saved the old value, and would refuse a changed one.
-void Copy::bind_buffer(std::size_t index, const at::Tensor& data) {
+void ModuleReplica::bind_buffer(std::size_t index, const at::Tensor& data) {
   for (const at::Tensor& buffer : buffers_[index]) {
     buffer.set_data(data);
     buffer.unsafeGetTensorImpl()->set_version_counter(
@@ -114,7 +116,7 @@ void Copy::bind_buffer(std::size_t index, const at::Tensor& data) {
   }
 }
 
-void Copy::reset_buffers(std::span<const at::Tensor> values) {
+void ModuleReplica::reset_buffers(std::span<const at::Tensor> values) {
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
     const at::Tensor& value = values[index];
     // On a GPU, a copy costs less than waiting for a comparison.
@@ -126,7 +128,7 @@ void Copy::reset_buffers(std::span<const at::Tensor> values) {
   buffers_lent_ = false;
 }
 
-Tensors Copy::lend_buffers() {
+Tensors ModuleReplica::lend_buffers() {
   Tensors lent;
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
     lent.push_back(buffer(index).tensor_data());
@@ -135,7 +137,7 @@ Tensors Copy::lend_buffers() {
   return lent;
 }
 
-void Copy::restore_buffers(std::span<const at::Tensor> lent) {
+void ModuleReplica::restore_buffers(std::span<const at::Tensor> lent) {
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
     bind_buffer(index, lent[index]);
   }

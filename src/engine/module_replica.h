@@ -14,16 +14,16 @@ namespace detddp::detail {
 
 /// The module that one thread computes with: parameters that are leaves of their own over its
 /// mirror's memory, and private buffers. Parts go by the master's indices.
-class Copy {
+class ModuleReplica {
  public:
   /// `parts` match the master's, name by name. They may be the master's own.
-  Copy(const Master& master, const Mirror& mirror, const ModuleParts& parts);
-  Copy(const Copy&) = delete;
-  Copy& operator=(const Copy&) = delete;
-  ~Copy() = default;
+  ModuleReplica(const Master& master, const DeviceParameters& mirror, const ModuleParts& parts);
+  ModuleReplica(const ModuleReplica&) = delete;
+  ModuleReplica& operator=(const ModuleReplica&) = delete;
+  ~ModuleReplica() = default;
 
   torch::nn::Module& root() const { return *modules_.front(); }
-  const Mirror& mirror() const { return *mirror_; }
+  const DeviceParameters& mirror() const { return *mirror_; }
   bool is_master() const { return is_master_; }
 
   /// More than one if the master ties what this copy does not.
@@ -47,7 +47,7 @@ class Copy {
  private:
   void bind_buffer(std::size_t index, const at::Tensor& data);
 
-  const Mirror* mirror_;
+  const DeviceParameters* mirror_;
   bool is_master_;
   std::vector<ModulePtr> modules_;
   std::vector<Tensors> leaves_;

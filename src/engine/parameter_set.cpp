@@ -50,7 +50,7 @@ std::vector<const void*> members_of(const Module& module, const at::Tensor* weig
   return members;
 }
 
-std::optional<std::size_t> find(const Distinct& list, const at::Tensor* tensor) {
+std::optional<std::size_t> find(const UniqueTensors& list, const at::Tensor* tensor) {
   const auto found = std::ranges::find_if(list.tensors, [&](const NamedTensor& named) {
     return tensor != nullptr && named.tensor.is_same(*tensor);
   });
@@ -87,7 +87,7 @@ at::Tensor* weight_member(Module& module) {
 
 ModuleParts::ModuleParts(const ModulePtr& root) { collect({"", root}, *this); }
 
-Distinct::Distinct(const std::vector<NamedTensor>& all) {
+UniqueTensors::UniqueTensors(const std::vector<NamedTensor>& all) {
   std::unordered_map<const void*, std::size_t> seen;
   for (const NamedTensor& named : all) {
     const auto [entry, added] = seen.emplace(named.tensor.unsafeGetTensorImpl(), tensors.size());
@@ -185,7 +185,7 @@ void Master::check_structure() const {
          "\" was set after wrapping, and the copies ",
          "would not follow; pass it to forward, or make it a buffer and change that in place");
   }
-  for (const Distinct* list : {&parameters_, &buffers_}) {
+  for (const UniqueTensors* list : {&parameters_, &buffers_}) {
     for (const auto& [name, tensor] : list->tensors) {
       if (tensor.device() != device_) {
         fail("DetDDP: \"", name, "\" was moved to ", tensor.device(),

@@ -39,8 +39,8 @@ struct ModuleParts {
 at::Tensor* weight_member(torch::nn::Module& module);
 
 /// A list of tensors without its repeats.
-struct Distinct {
-  explicit Distinct(const std::vector<NamedTensor>& all);
+struct UniqueTensors {
+  explicit UniqueTensors(const std::vector<NamedTensor>& all);
 
   std::size_t size() const { return tensors.size(); }
   const NamedTensor& operator[](std::size_t index) const { return tensors[index]; }
@@ -65,8 +65,8 @@ class Master {
 
   const ModulePtr& root() const { return parts_.modules.front().module; }
   const ModuleParts& parts() const { return parts_; }
-  const Distinct& parameters() const { return parameters_; }
-  const Distinct& buffers() const { return buffers_; }
+  const UniqueTensors& parameters() const { return parameters_; }
+  const UniqueTensors& buffers() const { return buffers_; }
   const std::vector<RunningStatistics>& statistics() const { return statistics_; }
   bool expects_sparse_gradient(std::size_t parameter) const { return sparse_[parameter]; }
 
@@ -86,8 +86,8 @@ class Master {
 
   c10::Device device_;
   ModuleParts parts_;
-  Distinct parameters_;
-  Distinct buffers_;
+  UniqueTensors parameters_;
+  UniqueTensors buffers_;
   std::vector<RunningStatistics> statistics_;
   std::vector<bool> sparse_;
   std::optional<ScriptState> script_;

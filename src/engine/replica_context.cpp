@@ -14,13 +14,13 @@
 namespace detddp::detail {
 namespace {
 
-thread_local Turn* current_turn = nullptr;
+thread_local ReplicaContext* current_turn = nullptr;
 
 using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
 }  // namespace
 
-Turn::Turn(Pass& pass, std::size_t worker, std::int64_t rank)
+ReplicaContext::ReplicaContext(Pass& pass, std::size_t worker, std::int64_t rank)
     : pass_(&pass),
       slot_(worker),
       rank_(rank),
@@ -30,14 +30,15 @@ Turn::Turn(Pass& pass, std::size_t worker, std::int64_t rank)
   current_turn = this;
 }
 
-Turn::~Turn() { current_turn = nullptr; }
+ReplicaContext::~ReplicaContext() { current_turn = nullptr; }
 
-Turn* Turn::current() { return current_turn; }
-Range Turn::rows() const { return pass_->options().shape.rows(rank_); }
-const Model& Turn::model() const { return pass_->model(); }
-Runtime& Turn::job() const { return pass_->model().job(); }
+ReplicaContext* ReplicaContext::current() { return current_turn; }
+Range ReplicaContext::rows() const { return pass_->options().shape.rows(rank_); }
+const ReplicatedModule& ReplicaContext::model() const { return pass_->model(); }
+Runtime& ReplicaContext::job() const { return pass_->model().job(); }
 
-Tensors Turn::meet(const std::string& place, at::Tensor value, Meeting::Combine combine) {
+Tensors ReplicaContext::meet(const std::string& place, at::Tensor value,
+                             ReplicaGroup::Combine combine) {
   if (current_turn == nullptr || current_turn->pass_->meeting() == nullptr) {
     fail(place, " ran outside its replica; detach what a callback keeps");
   }
@@ -45,7 +46,7 @@ Tensors Turn::meet(const std::string& place, at::Tensor value, Meeting::Combine 
                                               combine);
 }
 
-Copy& Turn::copy_of(Model& model) {
+ModuleReplica& ReplicaContext::copy_of(ReplicatedModule& model) {
   for (const Use& use : uses_) {
     if (&use.lease.model() == &model) {
       return use.lease.copy();
@@ -67,7 +68,7 @@ Copy& Turn::copy_of(Model& model) {
   return use.lease.copy();
 }
 
-std::string Turn::name_of(const at::Tensor& tensor) const {
+std::string ReplicaContext::name_of(const at::Tensor& tensor) const {
   for (const Use& use : uses_) {
     const Master& master = use.lease.model().master();
     if (const auto parameter = use.lease.copy().parameter_of(tensor)) {
@@ -82,14 +83,14 @@ std::string Turn::name_of(const at::Tensor& tensor) const {
   return {};
 }
 
-void Turn::record(const std::string& key, const at::Tensor& value) {
+void ReplicaContext::record(const std::string& key, const at::Tensor& value) {
   const auto [entry, added] = records_.emplace(key, value);
   if (!added) {
     entry->second = add_named(key, entry->second, value);
   }
 }
 
-void Turn::trace(const char* stage, c10::function_ref<std::string()> value) {
+void ReplicaContext::trace(const char* stage, c10::function_ref<std::string()> value) {
   if (job().trace() != nullptr) {
     const OperatorLog mute;
     const std::string text = value();
@@ -99,7 +100,7 @@ void Turn::trace(const char* stage, c10::function_ref<std::string()> value) {
   }
 }
 
-void Turn::backward_for_others(at::Tensor loss) {
+void ReplicaContext::backward_for_others(at::Tensor loss) {
   Tensors anchors = std::exchange(synchronised_, {});
   if (!anchors.empty() && loss.requires_grad()) {
     const GraphSurvey graph = survey_graph(loss);
@@ -114,14 +115,14 @@ void Turn::backward_for_others(at::Tensor loss) {
   }
 }
 
-void Turn::hand_over_gradient(const Use& use, std::size_t parameter) {
+void ReplicaContext::hand_over_gradient(const Use& use, std::size_t parameter) {
   // Which sums this triggers depends on the layout.
   const OperatorLog mute;
   use.sums->add_gradient(slot_, rank_, parameter, use.lease.take_gradient(parameter),
                          pass_->tally(slot_));
 }
 
-void Turn::refuse_leaf(const at::Tensor& leaf) const {
+void ReplicaContext::refuse_leaf(const at::Tensor& leaf) const {
   for (const Use& use : uses_) {
     for (const NamedTensor& original : use.lease.model().master().parameters().tensors) {
       if (original.tensor.is_same(leaf)) {
@@ -136,7 +137,8 @@ void Turn::refuse_leaf(const at::Tensor& leaf) const {
       "with replica.local(other), or use its detach(), as in shard.data.detach().requires_grad_()");
 }
 
-void Turn::backward(Tensors roots, const Tensors& seeds, const Tensors& inputs, bool keep_graph) {
+void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors& inputs,
+                              bool keep_graph) {
   if (std::ranges::any_of(uses_, [](const Use& use) { return use.lease.has_gradients(); })) {
     fail("it called backward() itself; return the loss, and use torch::autograd::grad for ",
          "gradients that the loss needs");
@@ -186,9 +188,9 @@ void Turn::backward(Tensors roots, const Tensors& seeds, const Tensors& inputs, 
   }
 }
 
-void Turn::finish() {
+void ReplicaContext::finish() {
   const at::NoGradGuard no_grad;
-  const PassOptions& options = pass_->options();
+  const StepOptions& options = pass_->options();
   for (const Use& use : uses_) {
     use.lease.check_shared_tensors();
     const std::size_t parameters = use.lease.model().master().parameters().size();

@@ -19,28 +19,29 @@ namespace detddp::detail {
 class Pass;
 
 /// One replica's share of a pass, on its worker's thread: its random stream and its models' copies.
-class Turn {
+class ReplicaContext {
  public:
-  Turn(Pass& pass, std::size_t worker, std::int64_t rank);
-  ~Turn();
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
+  ReplicaContext(Pass& pass, std::size_t worker, std::int64_t rank);
+  ~ReplicaContext();
+  ReplicaContext(const ReplicaContext&) = delete;
+  ReplicaContext& operator=(const ReplicaContext&) = delete;
 
   /// The turn that this thread is taking, or null.
-  static Turn* current();
+  static ReplicaContext* current();
 
   std::int64_t rank() const { return rank_; }
   Range rows() const;
   c10::Device device() const { return job().device_of(rank_); }
   Runtime& job() const;
   /// The model that was called.
-  const Model& model() const;
+  const ReplicatedModule& model() const;
   Generator& generator() const { return stream_.generator(); }
-  /// `Meeting::meet`, for the turn that this thread is taking. Throws `Error` if there is none.
-  static Tensors meet(const std::string& place, at::Tensor value, Meeting::Combine combine);
+  /// `ReplicaGroup::meet`, for the turn that this thread is taking. Throws `Error` if there is
+  /// none.
+  static Tensors meet(const std::string& place, at::Tensor value, ReplicaGroup::Combine combine);
 
   /// The first use of a model makes it part of the pass.
-  Copy& copy_of(Model& model);
+  ModuleReplica& copy_of(ReplicatedModule& model);
   /// The name of a parameter or buffer of this turn's copies, or an empty string.
   std::string name_of(const at::Tensor& tensor) const;
 
@@ -69,7 +70,7 @@ class Turn {
 
  private:
   struct Use {
-    Use(Model& model, Seat seat, bool eval_mode) : lease(model, seat, eval_mode) {}
+    Use(ReplicatedModule& model, Seat seat, bool eval_mode) : lease(model, seat, eval_mode) {}
 
     Lease lease;
     ModelSums* sums = nullptr;

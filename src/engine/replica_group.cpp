@@ -8,16 +8,16 @@
 
 namespace detddp::detail {
 
-Meeting::Meeting(Runtime& job, Range ranks)
+ReplicaGroup::ReplicaGroup(Runtime& job, Range ranks)
     : job_(&job), ranks_(ranks), free_turns_(job.threads()), stops_(ranks.size()) {}
 
-void Meeting::enter() {
+void ReplicaGroup::enter() {
   std::unique_lock lock(mutex_);
   turn_free_.wait(lock, [&] { return free_turns_ > 0; });
   --free_turns_;
 }
 
-void Meeting::arrive(Stop stop, Combine combine) {
+void ReplicaGroup::arrive(Stop stop, Combine combine) {
   ++free_turns_;
   turn_free_.notify_one();
   if (over_) {
@@ -29,7 +29,8 @@ void Meeting::arrive(Stop stop, Combine combine) {
   }
 }
 
-Tensors Meeting::meet(std::int64_t rank, std::string place, at::Tensor value, Combine combine) {
+Tensors ReplicaGroup::meet(std::int64_t rank, std::string place, at::Tensor value,
+                           Combine combine) {
   std::unique_lock lock(mutex_);
   const std::uint64_t round = rounds_;
   arrive({rank, State::Waiting, std::move(place), std::move(value)}, combine);
@@ -45,14 +46,14 @@ Tensors Meeting::meet(std::int64_t rank, std::string place, at::Tensor value, Co
   return result_;
 }
 
-bool Meeting::leave(std::int64_t rank, bool failed) {
+bool ReplicaGroup::leave(std::int64_t rank, bool failed) {
   const std::scoped_lock lock(mutex_);
   const bool in_time = !over_;
   arrive({rank, failed ? State::Failed : State::Done, "its end", {}}, nullptr);
   return in_time;
 }
 
-void Meeting::give_up() {
+void ReplicaGroup::give_up() {
   const auto late = std::ranges::find(stops_, State::Running, &Stop::state) - stops_.begin();
   const std::string reason = concat(
       "DetDDP: rank ", ranks_.begin + late,
@@ -65,14 +66,14 @@ void Meeting::give_up() {
   turn_free_.notify_all();
 }
 
-void Meeting::stand_by() {
+void ReplicaGroup::stand_by() {
   const std::scoped_lock lock(mutex_);
   while (!over_) {
     hold_round(nullptr);
   }
 }
 
-std::vector<Meeting::Stop> Meeting::exchange_stops() {
+std::vector<ReplicaGroup::Stop> ReplicaGroup::exchange_stops() {
   if (job_->process_group().alone()) {
     return stops_;
   }
@@ -92,7 +93,7 @@ std::vector<Meeting::Stop> Meeting::exchange_stops() {
   return all;
 }
 
-void Meeting::hold_round(Combine combine) {
+void ReplicaGroup::hold_round(Combine combine) {
   try {
     std::vector<Stop> all = exchange_stops();
     const Stop& first = all.front();
@@ -125,7 +126,7 @@ void Meeting::hold_round(Combine combine) {
   round_held_.notify_all();
 }
 
-void Meeting::rethrow_error() const {
+void ReplicaGroup::rethrow_error() const {
   if (error_) {
     std::rethrow_exception(error_);
   }

@@ -21,12 +21,12 @@ namespace detddp::detail {
 /// It goes in rounds. Once all of a process's replicas have stopped, at a layer or at their end,
 /// the processes exchange where each is. If all are at one layer they go on. Anything else ends
 /// the meeting, in every process at once, so nobody waits for a replica that will not come.
-class Meeting {
+class ReplicaGroup {
  public:
   using Combine = c10::function_ref<Tensors(std::span<Partial<at::Tensor>> values)>;
 
   /// `ranks` are this process's replicas that have samples. The job's `threads` compute at once.
-  Meeting(Runtime& job, Range ranks);
+  ReplicaGroup(Runtime& job, Range ranks);
 
   /// Waits for a turn to compute.
   void enter();

@@ -12,8 +12,9 @@
 
 namespace detddp::detail {
 
-std::shared_ptr<Model> Model::wrap(const std::shared_ptr<Runtime>& job, ModulePtr module,
-                                   const Factory& factory, const DetDDPOptions& options) {
+std::shared_ptr<ReplicatedModule> ReplicatedModule::wrap(const std::shared_ptr<Runtime>& job,
+                                                         ModulePtr module, const Factory& factory,
+                                                         const DetDDPOptions& options) {
   job->check_caller("DetDDP");
   check_range("DetDDP: batch_dim", options.batch_dim(), 0, 63);
   if (options.gathers()) {
@@ -38,7 +39,7 @@ std::shared_ptr<Model> Model::wrap(const std::shared_ptr<Runtime>& job, ModulePt
   if (!job->device().is_cpu()) {
     module->to(job->device());
   }
-  auto model = std::make_shared<Model>(job, module, options);
+  auto model = std::make_shared<ReplicatedModule>(job, module, options);
   model->member_->owner = model;
   model->take_weights_of_process_0();
   model->make_copies(factory, stream);
@@ -48,34 +49,36 @@ std::shared_ptr<Model> Model::wrap(const std::shared_ptr<Runtime>& job, ModulePt
   return model;
 }
 
-std::shared_ptr<Model> Model::named(const Runtime& job, const std::string& name) {
+std::shared_ptr<ReplicatedModule> ReplicatedModule::named(const Runtime& job,
+                                                          const std::string& name) {
   const std::shared_ptr<Member> member = job.member("model", name);
   if (!member) {
     fail("DetDDP: another process used the model \"", name,
          "\", which this one no longer has; keep it alive in every process");
   }
-  return std::static_pointer_cast<Model>(member->owner.lock());
+  return std::static_pointer_cast<ReplicatedModule>(member->owner.lock());
 }
 
-Model::Model(std::shared_ptr<Runtime> job, const ModulePtr& module, const DetDDPOptions& options)
+ReplicatedModule::ReplicatedModule(std::shared_ptr<Runtime> job, const ModulePtr& module,
+                                   const DetDDPOptions& options)
     : job_(std::move(job)),
       batch_dim_(options.batch_dim()),
       gathers_(options.gathers()),
       master_(module, job_->device()),
       member_(job_->enrol("model", options.name())) {}
 
-Model::~Model() {
+ReplicatedModule::~ReplicatedModule() {
   if (job_->trace() == nullptr || job_->has_ended() || std::uncaught_exceptions() > 0) {
     return;
   }
   try {
-    CallTrace(*this, "end", {}).write({});
+    StepTrace(*this, "end", {}).write({});
   } catch (const std::exception& error) {
     std::cerr << "detddp: " << error.what() << '\n';
   }
 }
 
-void Model::take_weights_of_process_0() {
+void ReplicatedModule::take_weights_of_process_0() {
   ProcessGroup& group = job_->process_group();
   if (group.alone()) {
     return;
@@ -83,7 +86,7 @@ void Model::take_weights_of_process_0() {
   // Without the main stream's position, which another model would move, and be blamed for.
   group.compare({concat("DetDDP of model \"", name(), "\"")}, master_.fields(),
                 "build the same model in every process");
-  for (const Distinct* list : {&master_.parameters(), &master_.buffers()}) {
+  for (const UniqueTensors* list : {&master_.parameters(), &master_.buffers()}) {
     for (const NamedTensor& named : list->tensors) {
       const at::Tensor data = named.tensor.variable_data();
       const at::Tensor dense =
@@ -97,7 +100,7 @@ void Model::take_weights_of_process_0() {
 }
 
 // Even a single thread gets a copy, so that a copy's quirks are the same on every layout.
-void Model::make_copies(const Factory& factory, const Generator& stream) {
+void ReplicatedModule::make_copies(const Factory& factory, const Generator& stream) {
   for (const c10::Device& device : job_->devices()) {
     mirrors_.emplace_back(master_, device);
   }
@@ -108,7 +111,7 @@ void Model::make_copies(const Factory& factory, const Generator& stream) {
   std::string obstacle;
   while (std::ssize(copies_) < count) {
     const RandomScope scope{Generator(stream)};
-    const Mirror& mirror = mirrors_[copies_.size() / each];
+    const DeviceParameters& mirror = mirrors_[copies_.size() / each];
     // So that a factory's tensors "on the GPU" land on this one.
     const c10::DeviceGuard guard(mirror.device());
     const auto parts = factory ? build_like(master_, factory) : clone_of(master_, obstacle);
@@ -118,7 +121,7 @@ void Model::make_copies(const Factory& factory, const Generator& stream) {
     if (!mirror.device().is_cpu()) {
       parts->modules.front().module->to(mirror.device());
     }
-    copies_.push_back(std::make_unique<Copy>(master_, mirror, *parts));
+    copies_.push_back(std::make_unique<ModuleReplica>(master_, mirror, *parts));
   }
   if (obstacle.empty()) {
     return;
@@ -138,21 +141,21 @@ void Model::make_copies(const Factory& factory, const Generator& stream) {
                  concat(problem, ", so its replicas run in turn on one thread", remedy));
   }
   copies_.clear();
-  copies_.push_back(std::make_unique<Copy>(master_, mirrors_.front(), master_.parts()));
+  copies_.push_back(std::make_unique<ModuleReplica>(master_, mirrors_.front(), master_.parts()));
 }
 
-void Model::prepare_call() {
+void ReplicatedModule::prepare_call() {
   master_.check_structure();
-  std::ranges::for_each(std::span(mirrors_).subspan(1), &Mirror::refresh);
+  std::ranges::for_each(std::span(mirrors_).subspan(1), &DeviceParameters::refresh);
 }
 
-void Model::advance(bool training) {
-  position = training ? ModelPosition{position.steps + 1, 0}
-                      : ModelPosition{position.steps, position.evaluations + 1};
+void ReplicatedModule::advance(bool training) {
+  position = training ? StreamPosition{position.steps + 1, 0}
+                      : StreamPosition{position.steps, position.evaluations + 1};
   member_->has_moved |= training;
 }
 
-Generator Model::generator(std::int64_t rank, bool training) const {
+Generator ReplicatedModule::generator(std::int64_t rank, bool training) const {
   Generator generator = training ? job_->generator("train/" + name(), rank)
                                  : job_->generator("eval/" + name(), rank, position.steps);
   generator.seek(training ? position.steps : position.evaluations);

@@ -18,7 +18,7 @@ namespace detddp::detail {
 class Accumulation;
 
 /// Where a model's replicas are in their random streams.
-struct ModelPosition {
+struct StreamPosition {
   /// Training calls that have succeeded.
   std::uint64_t steps = 0;
   /// Other calls that have succeeded since the last of those.
@@ -32,20 +32,22 @@ struct Seat {
 };
 
 /// A wrapped module: its master, its copies, and what lasts from one call to the next.
-class Model : public std::enable_shared_from_this<Model> {
+class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
  public:
   /// Either of `module` and `factory` may be null. Every process calls it.
-  static std::shared_ptr<Model> wrap(const std::shared_ptr<Runtime>& job, ModulePtr module,
-                                     const Factory& factory, const DetDDPOptions& options);
+  static std::shared_ptr<ReplicatedModule> wrap(const std::shared_ptr<Runtime>& job,
+                                                ModulePtr module, const Factory& factory,
+                                                const DetDDPOptions& options);
   /// Throws `Error` if the job has no model of this name.
-  static std::shared_ptr<Model> named(const Runtime& job, const std::string& name);
+  static std::shared_ptr<ReplicatedModule> named(const Runtime& job, const std::string& name);
 
-  Model(std::shared_ptr<Runtime> job, const ModulePtr& module, const DetDDPOptions& options);
+  ReplicatedModule(std::shared_ptr<Runtime> job, const ModulePtr& module,
+                   const DetDDPOptions& options);
 
   /// Traces the last weights, which no later call will.
-  ~Model();
-  Model(const Model&) = delete;
-  Model& operator=(const Model&) = delete;
+  ~ReplicatedModule();
+  ReplicatedModule(const ReplicatedModule&) = delete;
+  ReplicatedModule& operator=(const ReplicatedModule&) = delete;
 
   Runtime& job() const { return *job_; }
   const std::string& name() const { return member_->name; }
@@ -59,7 +61,7 @@ class Model : public std::enable_shared_from_this<Model> {
   bool lacks_copies() const { return copies_.front()->is_master(); }
   /// On each endpoint.
   std::int64_t seats() const { return std::ssize(copies_) / std::ssize(mirrors_); }
-  Copy& copy(Seat seat) const {
+  ModuleReplica& copy(Seat seat) const {
     return *copies_[lacks_copies() ? 0 : (seat.endpoint * seats()) + seat.index];
   }
   /// Throws `Error` if the master's structure has changed. Brings the other GPUs up to date.
@@ -71,7 +73,7 @@ class Model : public std::enable_shared_from_this<Model> {
   /// Moves the streams on, after a call that succeeded.
   void advance(bool training);
 
-  ModelPosition position;
+  StreamPosition position;
   /// Whether `DetDDP::forward` has trained it, which puts the number of processes in the recipe.
   bool trained_by_forward = false;
   Metrics metrics;
@@ -88,8 +90,8 @@ class Model : public std::enable_shared_from_this<Model> {
   Master master_;
   std::shared_ptr<Member> member_;
   /// By endpoint.
-  std::vector<Mirror> mirrors_;
-  std::vector<std::unique_ptr<Copy>> copies_;
+  std::vector<DeviceParameters> mirrors_;
+  std::vector<std::unique_ptr<ModuleReplica>> copies_;
 };
 
 }  // namespace detddp::detail

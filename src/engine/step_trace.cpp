@@ -20,14 +20,14 @@ std::string trace_key(const char* stage, std::int64_t rank) {
   return concat(kKeyStart, stage, "/", rank);
 }
 
-CallTrace::CallTrace(const Model& model, const char* call, const BatchShape& shape,
-                     const std::optional<ModelPosition>& resumes)
+StepTrace::StepTrace(const ReplicatedModule& model, const char* call, const BatchShape& shape,
+                     const std::optional<StreamPosition>& resumes)
     : model_(&model), trace_(model.job().trace()) {
   if (trace_ == nullptr) {
     return;
   }
   trace_->between_calls.reset();
-  const ModelPosition position = resumes.value_or(model.position);
+  const StreamPosition position = resumes.value_or(model.position);
   record_ = {call,
              model.name(),
              static_cast<std::int64_t>(position.steps),
@@ -42,14 +42,14 @@ CallTrace::CallTrace(const Model& model, const char* call, const BatchShape& sha
   }
 }
 
-std::optional<std::filesystem::path> CallTrace::operator_file(std::int64_t rank) const {
+std::optional<std::filesystem::path> StepTrace::operator_file(std::int64_t rank) const {
   if (trace_ == nullptr || !trace_->logs_operators()) {
     return std::nullopt;
   }
   return trace_->operator_file(record_.place_of_replicas(), concat("rank ", rank));
 }
 
-void CallTrace::add(const char* stage, const Model& model, const std::string& name,
+void StepTrace::add(const char* stage, const ReplicatedModule& model, const std::string& name,
                     const at::Tensor& tensor) {
   if (trace_ != nullptr && trace_->writes() && tensor.defined()) {
     record_.stages[stage][&model == model_ ? name : concat("model ", model.name(), ": ", name)] =
@@ -57,19 +57,19 @@ void CallTrace::add(const char* stage, const Model& model, const std::string& na
   }
 }
 
-void CallTrace::add_gradients(const Model& model, const Tensors& gradients) {
+void StepTrace::add_gradients(const ReplicatedModule& model, const Tensors& gradients) {
   for (std::size_t index = 0; index < gradients.size(); ++index) {
     add("gradients", model, model.master().parameters()[index].name, gradients[index]);
   }
 }
 
-void CallTrace::add_buffers(const Model& model) {
+void StepTrace::add_buffers(const ReplicatedModule& model) {
   for (const auto& [name, tensor] : model.master().buffers().tensors) {
     add("buffers", model, name, tensor);
   }
 }
 
-void CallTrace::write(const Totals& totals) {
+void StepTrace::write(const Totals& totals) {
   if (trace_ == nullptr || !trace_->writes()) {
     return;
   }
@@ -93,14 +93,14 @@ void CallTrace::write(const Totals& totals) {
   }
 }
 
-void stop_if_asked(const Model& model) {
+void stop_if_asked(const ReplicatedModule& model) {
   static std::int64_t steps_begun = 0;
   Runtime& job = model.job();
   const std::optional<std::int64_t> limit = job.stop_after();
   if (!limit || steps_begun++ < *limit) {
     return;
   }
-  CallTrace(model, "end", {}).write({});
+  StepTrace(model, "end", {}).write({});
   job.process_group().agree({"DETDDP_STOP_AFTER"});
   if (job.process_group().process() == 0) {
     std::cerr << concat("detddp: stopping after ", *limit, " steps, as DETDDP_STOP_AFTER asks\n");

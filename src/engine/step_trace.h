@@ -15,31 +15,31 @@ namespace detddp::detail {
 std::string trace_key(const char* stage, std::int64_t rank);
 
 /// Puts one call of a model into the job's trace. Without a trace it does nothing.
-class CallTrace {
+class StepTrace {
  public:
   /// `resumes` is the position of the forward pass, if this call is its backward pass.
-  CallTrace(const Model& model, const char* call, const BatchShape& shape,
-            const std::optional<ModelPosition>& resumes = {});
+  StepTrace(const ReplicatedModule& model, const char* call, const BatchShape& shape,
+            const std::optional<StreamPosition>& resumes = {});
 
   /// Where this rank should log its operators, if anywhere.
   std::optional<std::filesystem::path> operator_file(std::int64_t rank) const;
 
-  void add_gradients(const Model& model, const Tensors& gradients);
-  void add_buffers(const Model& model);
+  void add_gradients(const ReplicatedModule& model, const Tensors& gradients);
+  void add_buffers(const ReplicatedModule& model);
   /// Adds what the replicas traced and recorded, and writes the line.
   void write(const Totals& totals);
 
  private:
-  void add(const char* stage, const Model& model, const std::string& name,
+  void add(const char* stage, const ReplicatedModule& model, const std::string& name,
            const at::Tensor& tensor);
 
-  const Model* model_;
+  const ReplicatedModule* model_;
   Trace* trace_;
   CallRecord record_;
 };
 
 /// Called before each training call. Ends the process once it has made as many as
 /// DETDDP_STOP_AFTER says, over all its models and jobs.
-void stop_if_asked(const Model& model);
+void stop_if_asked(const ReplicatedModule& model);
 
 }  // namespace detddp::detail

@@ -58,7 +58,7 @@ at::Tensor merge_moments(const at::Tensor& left, const at::Tensor& right) {
 
 template <typename Add>
 at::Tensor over_replicas(const std::string& place, at::Tensor value, const Add& add) {
-  return Turn::meet(
+  return ReplicaContext::meet(
              place, std::move(value),
              [&](std::span<Partial<at::Tensor>> values) { return Tensors{tree_sum(values, add)}; })
       .front();
@@ -83,26 +83,24 @@ struct Statistics {
 
 struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
   // The second result lets a backward pass start at this layer without keeping the first alive.
-  static Tensors forward(AutogradContext* context, const at::Tensor& input,
-                         const at::Tensor& weight, const at::Tensor& bias,
-                         const Statistics& statistics) {
-    context->save_for_backward({input, weight, statistics.mean, statistics.variance});
-    context->saved_data["statistics"] =
-        std::tuple(statistics.place, statistics.count, statistics.eps);
+  static Tensors forward(AutogradContext* ctx, const at::Tensor& input, const at::Tensor& weight,
+                         const at::Tensor& bias, const Statistics& statistics) {
+    ctx->save_for_backward({input, weight, statistics.mean, statistics.variance});
+    ctx->saved_data["statistics"] = std::tuple(statistics.place, statistics.count, statistics.eps);
     return {statistics.apply(input, weight, bias), at::zeros({})};
   }
 
   // With y the normalised input, and means over all replicas, the input's gradient is
   // (g - mean(g) - y * mean(g * y)) * weight / deviation.
-  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+  static Tensors backward(AutogradContext* ctx, const Tensors& gradients) {
     if (at::GradMode::is_enabled()) {
       fail("synchronised batchnorm has no second derivative; use BatchNormPolicy::Average");
     }
-    const Tensors saved = context->get_saved_variables();
+    const Tensors saved = ctx->get_saved_variables();
     const at::Tensor& input = saved[0];
     const at::Tensor& weight = saved[1];
     const auto [place, count, eps] =
-        context->saved_data["statistics"].to<std::tuple<std::string, double, double>>();
+        ctx->saved_data["statistics"].to<std::tuple<std::string, double, double>>();
     const Statistics statistics{place, count, saved[2], saved[3], eps};
     const at::Tensor gradient = gradients[0].contiguous(input.suggest_memory_format());
 
@@ -132,10 +130,10 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
   }
 };
 
-std::string place_of(const Turn& turn, std::int64_t channels, const MaybeTensor& weight,
-                     const MaybeTensor& running_mean) {
+std::string place_of(const ReplicaContext& context, std::int64_t channels,
+                     const MaybeTensor& weight, const MaybeTensor& running_mean) {
   const MaybeTensor& known = given(weight) ? weight : running_mean;
-  const std::string name = known ? turn.name_of(*known) : "";
+  const std::string name = known ? context.name_of(*known) : "";
   const std::size_t dot = name.rfind('.');
   return concat("batchnorm ", dot != std::string::npos ? '"' + name.substr(0, dot) + "\" " : "",
                 "of ", channels, " channels");
@@ -151,8 +149,8 @@ void update_running(const MaybeTensor& running, const at::Tensor& value, double 
 at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const MaybeTensor& bias,
                       const MaybeTensor& running_mean, const MaybeTensor& running_var,
                       bool training, double momentum, double eps, bool cudnn_enabled) {
-  Turn* turn = Turn::current();
-  if (turn == nullptr || !turn->job().syncs_batchnorm() || !training || in_instance_norm) {
+  ReplicaContext* context = ReplicaContext::current();
+  if (context == nullptr || !context->job().syncs_batchnorm() || !training || in_instance_norm) {
     return at::compositeimplicitautograd::batch_norm(input, weight, bias, running_mean, running_var,
                                                      training, momentum, eps, cudnn_enabled);
   }
@@ -167,7 +165,7 @@ at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const 
   }
 
   const at::Tensor wide = input.to(sum_type(input.scalar_type()));
-  const std::string place = place_of(*turn, channels, weight, running_mean);
+  const std::string place = place_of(*context, channels, weight, running_mean);
   const at::Tensor merged = over_replicas(place, moments_of(wide.detach()), merge_moments);
   const double count = merged.const_data_ptr<double>()[0];
   const at::Tensor moments = merged.to(input.device());
@@ -188,7 +186,7 @@ at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const 
   const Tensors results =
       SyncBatchNorm::apply(wide, per_channel(weight, 1), per_channel(bias, 0), statistics);
   if (results[1].requires_grad()) {
-    turn->add_synchronised(results[1]);
+    context->add_synchronised(results[1]);
   }
   return results[0].to(input.scalar_type());
 }

@@ -52,8 +52,8 @@ std::string difference(const char* kind, const std::vector<Named>& copy,
              : concat("has an extra ", kind, " \"", copy[master.size()].name, "\"");
 }
 
-std::string extra_tie(const std::vector<NamedTensor>& copy, const Distinct& of_master) {
-  const Distinct own(copy);
+std::string extra_tie(const std::vector<NamedTensor>& copy, const UniqueTensors& of_master) {
+  const UniqueTensors own(copy);
   std::unordered_map<std::size_t, std::size_t> counterpart;
   for (std::size_t i = 0; i < copy.size(); ++i) {
     const std::size_t index = of_master.index_of[i];

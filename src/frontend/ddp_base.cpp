@@ -33,7 +33,7 @@ at::Tensor scalar(double value) {
   return at::detail::scalar_tensor_static(value, at::kDouble, at::kCPU);
 }
 
-detail::PassOptions options_for(const char* what, detail::Runtime& job, const BatchShape& shape) {
+detail::StepOptions options_for(const char* what, detail::Runtime& job, const BatchShape& shape) {
   job.check_caller(what);
   if (shape.size < 1 || shape.replicas != job.options().replicas() || shape.ranks != job.ranks()) {
     fail(what, ": the batch was not made for this Job; take it from detddp::make_data_loader, ",
@@ -80,16 +80,16 @@ double total_of(detail::Pass& pass, const char* key) {
 }
 
 // Records the shard's loss, and differentiates its sum over items, divided by `divisor`.
-void train_on(detail::Turn& turn, Loss loss, double divisor, bool gradients) {
+void train_on(detail::ReplicaContext& context, Loss loss, double divisor, bool gradients) {
   check_loss(loss);
   if (loss.count == 0) {
-    turn.backward_for_others(std::move(loss.value));
+    context.backward_for_others(std::move(loss.value));
     return;
   }
   const double weight = loss.is_mean ? loss.count : 1;
-  turn.record(kLossKey, weighted(loss.value, weight));
-  turn.record(kCountKey, scalar(loss.count));
-  turn.trace("loss", [&] { return detail::to_text(loss.value.item<double>()); });
+  context.record(kLossKey, weighted(loss.value, weight));
+  context.record(kCountKey, scalar(loss.count));
+  context.trace("loss", [&] { return detail::to_text(loss.value.item<double>()); });
   if (!gradients) {
     return;
   }
@@ -103,27 +103,27 @@ void train_on(detail::Turn& turn, Loss loss, double divisor, bool gradients) {
                                   : at::full_like(loss.value, weight / divisor)};
   detail::Tensors roots;
   roots.push_back(std::move(loss.value));
-  turn.backward(std::move(roots), seeds, {}, /*keep_graph=*/false);
+  context.backward(std::move(roots), seeds, {}, /*keep_graph=*/false);
 }
 
 double ratio(double total, double count) { return count > 0 ? total / count : 0; }
 
 }  // namespace
 
-std::int64_t ReplicaBase::rank() const { return turn_->rank(); }
-Range ReplicaBase::rows() const { return turn_->rows(); }
+std::int64_t ReplicaBase::rank() const { return context_->rank(); }
+Range ReplicaBase::rows() const { return context_->rows(); }
 at::Tensor ReplicaBase::gather(const at::Tensor& value) const {
-  return detail::gather(*turn_, value);
+  return detail::gather(*context_, value);
 }
-c10::Device ReplicaBase::device() const { return turn_->device(); }
-Generator& ReplicaBase::generator() const { return turn_->generator(); }
+c10::Device ReplicaBase::device() const { return context_->device(); }
+Generator& ReplicaBase::generator() const { return context_->generator(); }
 
 void ReplicaBase::record(const std::string& name, const at::Tensor& value) const {
   if (!value.defined() || value.layout() != at::kStrided || value.is_complex()) {
     fail("Replica::record: the value of \"", name, "\" must be a dense tensor of real numbers");
   }
   const at::ScalarType type = value.is_floating_point() ? at::kDouble : at::kLong;
-  turn_->record(
+  context_->record(
       std::string(kMetricKeyStart) + name,
       value.detach().to(type, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous));
 }
@@ -149,7 +149,7 @@ at::Tensor ReplicaBase::place(const at::Tensor& tensor) const {
 }
 
 void ReplicaBase::trace_input(c10::function_ref<void(detail::Tensors&)> collect) const {
-  turn_->trace("input", [&] {
+  context_->trace("input", [&] {
     detail::Tensors tensors;
     collect(tensors);
     return tensors.empty() ? "unknown" : digest(tensors);
@@ -157,12 +157,13 @@ void ReplicaBase::trace_input(c10::function_ref<void(detail::Tensors&)> collect)
 }
 
 torch::nn::Module& ReplicaBase::copy_of(const DetDDPBase& ddp) const {
-  return turn_->copy_of(*ddp.model_).root();
+  return context_->copy_of(*ddp.model_).root();
 }
 
 DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
                        const DetDDPOptions& options)
-    : model_(detail::Model::wrap(detail::Runtime::of(job), std::move(module), factory, options)) {}
+    : model_(detail::ReplicatedModule::wrap(detail::Runtime::of(job), std::move(module), factory,
+                                            options)) {}
 
 const DetDDPBase::ModulePtr& DetDDPBase::master() const { return model_->master().root(); }
 
@@ -181,7 +182,7 @@ const Metrics& DetDDPBase::metrics() const { return model_->metrics; }
 
 at::Tensor DetDDPBase::run_training(const BatchShape& shape, bool by_samples,
                                     const std::function<Loss(const ReplicaBase&)>& loss_of) {
-  detail::PassOptions options = options_for("DetDDP::forward_backward", model_->job(), shape);
+  detail::StepOptions options = options_for("DetDDP::forward_backward", model_->job(), shape);
   options.training = options.gradients = at::GradMode::is_enabled();
   options.buffers = true;
 
@@ -194,8 +195,8 @@ at::Tensor DetDDPBase::run_training(const BatchShape& shape, bool by_samples,
   const auto samples = static_cast<std::uint64_t>(shape.size);
   const auto divisor = static_cast<double>(by_samples ? samples : std::bit_ceil(samples));
   detail::Pass pass(*model_, options);
-  pass.run([&](detail::Turn& turn) {
-    train_on(turn, loss_of(ReplicaBase(turn)), divisor, options.gradients);
+  pass.run([&](detail::ReplicaContext& context) {
+    train_on(context, loss_of(ReplicaBase(context)), divisor, options.gradients);
   });
 
   const double loss = total_of(pass, kLossKey);
@@ -249,7 +250,7 @@ void DetDDPBase::step(torch::optim::Optimizer& optimizer) {
 
 Metrics DetDDPBase::run_evaluation(const BatchShape& shape,
                                    const std::function<void(const ReplicaBase&)>& measure) {
-  detail::PassOptions options = options_for("DetDDP::evaluate", model_->job(), shape);
+  detail::StepOptions options = options_for("DetDDP::evaluate", model_->job(), shape);
   if (!shape.exact) {
     fail("DetDDP::evaluate: this sampler drops or repeats samples, so they would not count once ",
          "each; use Tail::Keep, and no weights");
@@ -257,7 +258,7 @@ Metrics DetDDPBase::run_evaluation(const BatchShape& shape,
   options.eval_mode = true;
   const at::NoGradGuard no_grad;
   detail::Pass pass(*model_, options);
-  pass.run([&](detail::Turn& turn) { measure(ReplicaBase(turn)); });
+  pass.run([&](detail::ReplicaContext& context) { measure(ReplicaBase(context)); });
   pass.commit();
   return metrics_of(pass);
 }

@@ -34,9 +34,9 @@ struct ShardGraph {
 };
 
 struct Forwarded : torch::CustomClassHolder {
-  std::shared_ptr<Model> model;
-  PassOptions options;
-  ModelPosition position;
+  std::shared_ptr<ReplicatedModule> model;
+  StepOptions options;
+  StreamPosition position;
   std::vector<ShardGraph> shards;
   /// What the autograd node takes: these of the inputs, then these of the parameters.
   std::vector<std::size_t> trainable_inputs;
@@ -131,7 +131,7 @@ Tensors join(std::vector<ShardGraph>& shards, std::int64_t dim) {
 
 Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
   model->job().check_caller("The backward pass of DetDDP::forward");
-  PassOptions backward_options = options;
+  StepOptions backward_options = options;
   backward_options.what = "The backward pass of DetDDP::forward";
   backward_options.resumes = position;
   backward_options.gradients = true;
@@ -141,10 +141,10 @@ Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
       static_cast<double>(options.samples) / static_cast<double>(options.shape.size);
 
   Pass pass(*model, backward_options);
-  pass.run([&](Turn& turn) {
-    ShardGraph& shard = shards[turn.rank() - options.ranks.begin];
-    turn.generator() = shard.stream;
-    turn.copy_of(*model).restore_buffers(shard.buffers);
+  pass.run([&](ReplicaContext& context) {
+    ShardGraph& shard = shards[context.rank() - options.ranks.begin];
+    context.generator() = shard.stream;
+    context.copy_of(*model).restore_buffers(shard.buffers);
     Tensors roots;
     Tensors seeds;
     for (std::size_t output = 0; output < gradients.size(); ++output) {
@@ -161,7 +161,7 @@ Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
       shard.outputs.clear();
     }
     if (!roots.empty()) {
-      turn.backward(std::move(roots), seeds, shard.inputs, keep_graph);
+      context.backward(std::move(roots), seeds, shard.inputs, keep_graph);
     }
   });
 
@@ -196,14 +196,13 @@ struct Results {
 };
 
 struct DetDDPForward : torch::autograd::Function<DetDDPForward> {
-  static Tensors forward(AutogradContext* context, at::TensorList trainable,
-                         const Results& results) {
+  static Tensors forward(AutogradContext* ctx, at::TensorList trainable, const Results& results) {
     const Forwarded& forwarded = *results.forwarded;
     // Saved so that autograd refuses a backward pass after the weights have changed.
-    context->save_for_backward(trainable.slice(forwarded.trainable_inputs.size()).vec());
-    context->saved_data["forwarded"] = c10::IValue::make_capsule(results.forwarded);
-    context->saved_data["defined"] = results.defined;
-    context->set_materialize_grads(false);
+    ctx->save_for_backward(trainable.slice(forwarded.trainable_inputs.size()).vec());
+    ctx->saved_data["forwarded"] = c10::IValue::make_capsule(results.forwarded);
+    ctx->saved_data["defined"] = results.defined;
+    ctx->set_materialize_grads(false);
 
     Tensors outputs;
     Tensors constant;
@@ -215,21 +214,21 @@ struct DetDDPForward : torch::autograd::Function<DetDDPForward> {
         constant.push_back(outputs.back());
       }
     }
-    context->mark_non_differentiable(constant);
+    ctx->mark_non_differentiable(constant);
     return outputs;
   }
 
-  static Tensors backward(AutogradContext* context, const Tensors& given) {
+  static Tensors backward(AutogradContext* ctx, const Tensors& given) {
     if (at::GradMode::is_enabled()) {
       fail(kForward,
            " has no second derivative; compute a gradient penalty inside forward_backward");
     }
-    context->get_saved_variables();
-    auto& forwarded = static_cast<Forwarded&>(*context->saved_data["forwarded"].toCapsule());
+    ctx->get_saved_variables();
+    auto& forwarded = static_cast<Forwarded&>(*ctx->saved_data["forwarded"].toCapsule());
     if (forwarded.shards.empty() || forwarded.shards.front().outputs.empty()) {
       fail(kForward, ": an earlier backward pass freed this graph; give that one retain_graph");
     }
-    const std::vector<std::int64_t> defined = context->saved_data["defined"].toIntVector();
+    const std::vector<std::int64_t> defined = ctx->saved_data["defined"].toIntVector();
     Tensors gradients(forwarded.shards.front().outputs.size());
     for (std::size_t i = 0; i < defined.size(); ++i) {
       gradients[defined[i]] = given[i];
@@ -256,7 +255,7 @@ Tensors attach(Results results, const Tensors& inputs) {
   }
   std::ranges::transform(trainable, std::back_inserter(forwarded.input_devices),
                          &at::Tensor::device);
-  const Distinct& parameters = forwarded.model->master().parameters();
+  const UniqueTensors& parameters = forwarded.model->master().parameters();
   for (std::size_t parameter = 0; parameter < parameters.size(); ++parameter) {
     take(parameters[parameter].tensor, parameter, forwarded.trainable_parameters);
   }
@@ -276,7 +275,8 @@ Tensors attach(Results results, const Tensors& inputs) {
 
 }  // namespace
 
-Tensors drop_in_forward(Model& model, const Tensors& inputs, const ForwardShard& forward) {
+Tensors drop_in_forward(ReplicatedModule& model, const Tensors& inputs,
+                        const ForwardShard& forward) {
   Runtime& job = model.job();
   job.check_caller(kForward);
   const bool differentiable = at::GradMode::is_enabled();
@@ -303,22 +303,22 @@ Tensors drop_in_forward(Model& model, const Tensors& inputs, const ForwardShard&
   forwarded->shards.resize(ranks.size());
 
   Pass pass(model, forwarded->options);
-  pass.run([&](Turn& turn) {
-    const std::int64_t index = turn.rank() - ranks.begin;
+  pass.run([&](ReplicaContext& context) {
+    const std::int64_t index = context.rank() - ranks.begin;
     ShardGraph& shard = forwarded->shards[index];
     shard.inputs =
-        cut(inputs, model.batch_dim(), Range{0, rows}.part(index, ranks.size()), turn.device());
-    turn.trace("input", [&] { return digest(shard.inputs); });
+        cut(inputs, model.batch_dim(), Range{0, rows}.part(index, ranks.size()), context.device());
+    context.trace("input", [&] { return digest(shard.inputs); });
     // A module may work in place on its input, which autograd forbids on a leaf.
     Tensors arguments = shard.inputs;
     for (at::Tensor& argument : arguments) {
       argument = is_trainable(argument) ? argument.clone() : argument;
     }
-    shard.outputs = forward(ReplicaBase(turn), arguments);
-    turn.trace("output", [&] { return digest(shard.outputs); });
+    shard.outputs = forward(ReplicaBase(context), arguments);
+    context.trace("output", [&] { return digest(shard.outputs); });
     if (differentiable) {
-      shard.buffers = turn.copy_of(model).lend_buffers();
-      shard.stream = turn.generator();
+      shard.buffers = context.copy_of(model).lend_buffers();
+      shard.stream = context.generator();
     }
   });
 
