@@ -20,16 +20,17 @@ struct Layout {
 
 void count_step(const std::string& workload, const Layout& layout, const bench::Stepper& stepper,
                 const detddp::detail::ProcessGroup& group) {
+  const auto gloo_rounds = [&] { return group.alone() ? 0 : group.transport().rounds(); };
   for (int step = 0; step < kWarmUpSteps; ++step) {
     stepper.step();
   }
   const null_gpu::Counts before = null_gpu::probe().counts();
-  const std::int64_t rounds = group.rounds();
+  const std::int64_t rounds = gloo_rounds();
   stepper.step();
   const null_gpu::Counts counts = null_gpu::probe().counts() - before;
   if (group.process() == 0) {
     std::cout << fmt::format("{} {} launches={} waits={} gloo={} nccl={}{}\n", workload,
-                             layout.name, counts.launches, counts.waits, group.rounds() - rounds,
+                             layout.name, counts.launches, counts.waits, gloo_rounds() - rounds,
                              counts.groups,
                              layout.with_copies ? fmt::format(" copies={}", counts.copies) : "");
   }

@@ -41,14 +41,14 @@ void bench::reduction() {
       61, [&] { return milliseconds_of([&] { detddp::sum(job, values); }); },
       [&] { return milliseconds_of([&] { gloo->allreduce(in_place)->wait(); }); });
 
-  const detail::ProcessGroup& group = detail::Runtime::of(job)->process_group();
-  const std::uint64_t before = group.bytes_sent();
+  const detail::Transport& transport = detail::Runtime::of(job)->process_group().transport();
+  const std::uint64_t before = transport.bytes_sent();
   detddp::sum(job, values);
   if (job.process() == 0) {
     std::cout << fmt::format(
         "25 MB on {} processes: detddp {:.1f} ms, Gloo {:.1f} ms, ratio {:.2f}; each sent {} "
         "bytes, a ring {}\n",
-        job.processes(), ours, theirs, ours / theirs, group.bytes_sent() - before,
+        job.processes(), ours, theirs, ours / theirs, transport.bytes_sent() - before,
         2 * kBytes * (job.processes() - 1) / job.processes());
   }
 }

@@ -104,7 +104,7 @@ void Exchange::finish() {
   join_streams();
   // A process that went on could end the job while its last bytes are still on their way.
   if (nccl_) {
-    nccl_->wait();
+    nccl_->synchronize();
     group_->agree({"the end of a sum"});
   }
 }
@@ -118,7 +118,7 @@ void Exchange::join_streams() const {
 
 void Exchange::close(const std::string& reason) noexcept {
   if (nccl_) {
-    nccl_->abort(reason);
+    nccl_->close(reason);
   }
   group_->close(reason);
 }
@@ -239,7 +239,7 @@ void Exchange::move(const Transfers& on_device, Transfers on_host) {
     std::ranges::copy(on_device.receives, std::back_inserter(on_host.receives));
   }
   // The hosts go first, since they learn at once that a process has gone.
-  group_->exchange(std::move(on_host.sends), std::move(on_host.receives));
+  group_->transport().exchange(std::move(on_host));
   if (nccl_) {
     nccl_->exchange(on_device);
   }

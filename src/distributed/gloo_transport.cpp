@@ -61,33 +61,30 @@ class BatchSchedulingGuard {
 class GlooTransport final : public Transport {
  public:
   GlooTransport(const Rendezvous& rendezvous, bool on_one_host, milliseconds timeout)
-      : process_(rendezvous.process),
+      : Transport(rendezvous.process, rendezvous.processes),
         timeout_(timeout),
         peers_(rendezvous.processes),
         backend_(make_gloo_backend(rendezvous, on_one_host, timeout)) {
     for (std::int64_t peer = 0; peer < processes(); ++peer) {
-      if (peer != process_) {
+      if (peer != process()) {
         const auto bytes = std::as_writable_bytes(std::span(peers_[peer].close_reason));
         peers_[peer].close_received = post(Receive{peer, bytes}, kCloseTag);
       }
     }
   }
 
-  ~GlooTransport() override { close("process " + std::to_string(process_) + " has left the job"); }
+  ~GlooTransport() override { close("process " + std::to_string(process()) + " has left the job"); }
 
-  std::int64_t process() const override { return process_; }
-  std::int64_t processes() const override { return std::ssize(peers_); }
-
-  void exchange(std::span<const Send> sends, std::span<const Receive> receives) override {
+  void run(const Transfers& all) override {
     if (closed_) {
       fail("the job's connections are closed: ", *closed_);
     }
     const SigpipeBlock block;
     std::vector<std::pair<std::int64_t, Work>> transfers;
-    for (const Receive& receive : receives) {
+    for (const Receive& receive : all.receives) {
       transfers.emplace_back(receive.peer, post(receive, kDataTag));
     }
-    for (const Send& send : sends) {
+    for (const Send& send : all.sends) {
       transfers.emplace_back(send.peer, post(send, kDataTag));
     }
     for (const auto& [peer, work] : transfers) {
@@ -112,7 +109,7 @@ class GlooTransport final : public Transport {
     reason.copy(own_close_reason_.data(), own_close_reason_.size() - 1);
     std::vector<Work> sent;
     for (std::int64_t peer = 0; peer < processes(); ++peer) {
-      if (peer != process_) {
+      if (peer != process()) {
         sent.push_back(post(Send{peer, std::as_bytes(std::span(own_close_reason_))}, kCloseTag));
       }
     }
@@ -160,10 +157,9 @@ class GlooTransport final : public Transport {
       reason = concat("process ", peer, " died or lost its connection; see its output");
     }
     close(reason);
-    fail("process ", process_, " cannot go on: ", reason);
+    fail("process ", process(), " cannot go on: ", reason);
   }
 
-  std::int64_t process_;
   milliseconds timeout_;
   std::vector<Peer> peers_;
   CloseReason own_close_reason_{};

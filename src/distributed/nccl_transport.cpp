@@ -9,36 +9,34 @@
 
 namespace detddp::detail {
 
-NcclTransport::NcclTransport(Nccl& nccl, ProcessGroup& processes, c10::Stream stream,
+NcclTransport::NcclTransport(Nccl& nccl, ProcessGroup& hosts, c10::Stream stream,
                              std::chrono::milliseconds timeout)
-    : nccl_(&nccl), stream_(stream), timeout_(timeout) {
+    : Transport(hosts.process(), hosts.processes()),
+      nccl_(&nccl),
+      stream_(stream),
+      timeout_(timeout) {
   attempt([&] {
     const std::string id =
-        processes.all_gather({"NCCL's start"}, processes.process() == 0 ? nccl.unique_id() : "")
-            .front();
+        hosts.all_gather({"NCCL's start"}, hosts.process() == 0 ? nccl.unique_id() : "").front();
     const c10::DeviceGuard guard(stream.device());
-    in_one_group([&] { nccl.init_rank(comm_, processes.processes(), id, processes.process()); });
+    in_one_group([&] { nccl.init_rank(comm_, hosts.processes(), id, hosts.process()); });
   });
 }
 
-void NcclTransport::exchange(const Transfers& transfers) {
+void NcclTransport::run(const Transfers& transfers) {
   const auto queue = [&] {
     for (const Send& send : transfers.sends) {
-      if (!send.bytes.empty()) {
-        nccl_->send(comm_, send.bytes, send.peer, stream_);
-      }
+      nccl_->send(comm_, send.bytes, send.peer, stream_);
     }
     for (const Receive& receive : transfers.receives) {
-      if (!receive.bytes.empty()) {
-        nccl_->receive(comm_, receive.bytes, receive.peer, stream_);
-      }
+      nccl_->receive(comm_, receive.bytes, receive.peer, stream_);
     }
   };
   attempt([&] { in_one_group(queue); });
 }
 
 // By polling, since a stream whose peer has gone never finishes.
-void NcclTransport::wait() {
+void NcclTransport::synchronize() {
   attempt([&] { poll([&] { return stream_.query(); }); });
 }
 
@@ -85,13 +83,13 @@ void NcclTransport::attempt(c10::function_ref<void()> work) {
       work();
       return;
     } catch (...) {
-      abort(describe(std::current_exception()));
+      close(describe(std::current_exception()));
     }
   }
   fail("NCCL: ", failure_, "; NCCL_DEBUG=WARN shows more, and a new Job can resume a checkpoint");
 }
 
-void NcclTransport::abort(const std::string& reason) noexcept {
+void NcclTransport::close(const std::string& reason) noexcept {
   if (failure_.empty()) {
     failure_ = reason;
   }

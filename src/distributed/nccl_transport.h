@@ -15,22 +15,18 @@ namespace detddp::detail {
 ///
 /// Any error or timeout aborts the communicator, which frees the stream, and throws `Error`, as
 /// does every later call.
-class NcclTransport {
+class NcclTransport final : public Transport {
  public:
   /// Every process calls it. Transfers run on `stream`.
-  NcclTransport(Nccl& nccl, ProcessGroup& processes, c10::Stream stream,
+  NcclTransport(Nccl& nccl, ProcessGroup& hosts, c10::Stream stream,
                 std::chrono::milliseconds timeout);
-  ~NcclTransport() { abort("the job has ended"); }
-  NcclTransport(const NcclTransport&) = delete;
-  NcclTransport& operator=(const NcclTransport&) = delete;
+  ~NcclTransport() override { close("the job has ended"); }
 
-  /// Queues one round. Empty transfers are skipped.
-  void exchange(const Transfers& transfers);
-  /// Returns once the stream has done all that is queued.
-  void wait();
-  void abort(const std::string& reason) noexcept;
+  void synchronize() override;
+  void close(const std::string& reason) noexcept override;
 
  private:
+  void run(const Transfers& transfers) override;
   void in_one_group(c10::function_ref<void()> calls);
   void poll(c10::function_ref<bool()> is_done);
   void attempt(c10::function_ref<void()> work);

@@ -67,49 +67,43 @@ std::string next_field(WireReader& reader) {
 }  // namespace
 
 ProcessGroup::ProcessGroup(std::unique_ptr<Transport> transport)
-    : transport_(std::move(transport)) {
-  if (transport_) {
-    process_ = transport_->process();
-    processes_ = transport_->processes();
-  }
-}
+    : transport_(transport && transport->processes() > 1 ? std::move(transport) : nullptr) {}
 
 std::vector<std::string> ProcessGroup::all_gather(const CollectiveFingerprint& call,
                                                   std::string_view payload) {
-  std::vector<std::string> payloads(processes_);
-  payloads[process_] = payload;
+  std::vector<std::string> payloads(processes());
+  payloads[process()] = payload;
   if (alone()) {
     return payloads;
   }
 
-  std::vector<Frame> frames(processes_);
-  frames[process_] = make_frame(call, payload);
-  std::vector<Send> sends;
-  std::vector<Receive> receives;
-  for (std::int64_t peer = 0; peer < processes_; ++peer) {
-    if (peer != process_) {
-      sends.push_back({peer, std::as_bytes(std::span(&frames[process_], 1))});
-      receives.push_back({peer, std::as_writable_bytes(std::span(&frames[peer], 1))});
+  std::vector<Frame> frames(processes());
+  frames[process()] = make_frame(call, payload);
+  Transfers transfers;
+  for (std::int64_t peer = 0; peer < processes(); ++peer) {
+    if (peer != process()) {
+      transfers.sends.push_back({peer, std::as_bytes(std::span(&frames[process()], 1))});
+      transfers.receives.push_back({peer, std::as_writable_bytes(std::span(&frames[peer], 1))});
     }
   }
-  exchange(std::exchange(sends, {}), std::exchange(receives, {}));
+  transport_->exchange(std::exchange(transfers, {}));
   check_same_call(frames);
 
-  for (std::int64_t peer = 0; peer < processes_; ++peer) {
-    if (peer == process_) {
+  for (std::int64_t peer = 0; peer < processes(); ++peer) {
+    if (peer == process()) {
       continue;
     }
-    if (!frames[process_].holds_payload()) {
-      sends.push_back({peer, std::as_bytes(std::span(payload))});
+    if (!frames[process()].holds_payload()) {
+      transfers.sends.push_back({peer, std::as_bytes(std::span(payload))});
     }
     if (frames[peer].holds_payload()) {
       payloads[peer].assign(frames[peer].payload.data(), frames[peer].payload_size);
     } else {
       payloads[peer].resize(frames[peer].payload_size);
-      receives.push_back({peer, std::as_writable_bytes(std::span(payloads[peer]))});
+      transfers.receives.push_back({peer, std::as_writable_bytes(std::span(payloads[peer]))});
     }
   }
-  exchange(std::move(sends), std::move(receives));
+  transport_->exchange(std::move(transfers));
   return payloads;
 }
 
@@ -134,26 +128,15 @@ void ProcessGroup::compare(const CollectiveFingerprint& call, const Fields& fiel
   }
 }
 
-void ProcessGroup::exchange(std::vector<Send> sends, std::vector<Receive> receives) {
-  std::erase_if(sends, [](const Send& send) { return send.bytes.empty(); });
-  std::erase_if(receives, [](const Receive& receive) { return receive.bytes.empty(); });
-  for (const Send& send : sends) {
-    bytes_sent_ += send.bytes.size();
-  }
-  if (!sends.empty() || !receives.empty()) {
-    ++rounds_;
-    transport_->exchange(sends, receives);
-  }
-}
-
 // In each round, every process that has the bytes passes them to one that has not.
 void ProcessGroup::broadcast(std::span<std::byte> bytes, std::int64_t root) {
-  const std::int64_t place = (process_ - root + processes_) % processes_;
-  for (std::int64_t served = 1; served < processes_; served *= 2) {
-    if (place < served && place + served < processes_) {
-      exchange({{(process_ + served) % processes_, bytes}}, {});
+  const std::int64_t place = (process() - root + processes()) % processes();
+  for (std::int64_t served = 1; served < processes(); served *= 2) {
+    if (place < served && place + served < processes()) {
+      transport_->exchange({.sends = {{(process() + served) % processes(), bytes}}});
     } else if (served <= place && place < 2 * served) {
-      exchange({}, {{(process_ - served + processes_) % processes_, bytes}});
+      transport_->exchange(
+          {.receives = {{(process() - served + processes()) % processes(), bytes}}});
     }
   }
 }

@@ -12,7 +12,7 @@
 
 namespace detddp::detail {
 
-/// Where a process is in its program. All must be at the same place to communicate.
+/// Identifies a collective call. Processes whose fingerprints differ are out of step.
 struct CollectiveFingerprint {
   /// Such as "barrier". It states whatever decides the sizes of the transfers that follow.
   std::string what;
@@ -29,9 +29,11 @@ class ProcessGroup {
   /// Without a transport, the process is alone.
   explicit ProcessGroup(std::unique_ptr<Transport> transport = nullptr);
 
-  std::int64_t process() const { return process_; }
-  std::int64_t processes() const { return processes_; }
-  bool alone() const { return processes_ == 1; }
+  std::int64_t process() const { return alone() ? 0 : transport_->process(); }
+  std::int64_t processes() const { return alone() ? 1 : transport_->processes(); }
+  bool alone() const { return transport_ == nullptr; }
+  /// Between the hosts. There is none if the process is alone.
+  Transport& transport() const { return *transport_; }
 
   /// Every process's payload, by process. Lengths may differ.
   std::vector<std::string> all_gather(const CollectiveFingerprint& call, std::string_view payload);
@@ -39,22 +41,13 @@ class ProcessGroup {
   /// Throws `Error`, naming the first field that differs between processes, and then `remedy`.
   void compare(const CollectiveFingerprint& call, const Fields& fields, std::string_view remedy);
 
-  // These rely on an earlier call to have agreed on their sizes. Empty transfers are skipped.
-
-  void exchange(std::vector<Send> sends, std::vector<Receive> receives);
+  /// It relies on an earlier call to have agreed on the size.
   void broadcast(std::span<std::byte> bytes, std::int64_t root);
 
-  std::uint64_t bytes_sent() const { return bytes_sent_; }
-  /// How often it has waited for the transport.
-  std::int64_t rounds() const { return rounds_; }
   void close(const std::string& reason) noexcept;
 
  private:
   std::unique_ptr<Transport> transport_;
-  std::int64_t process_ = 0;
-  std::int64_t processes_ = 1;
-  std::uint64_t bytes_sent_ = 0;
-  std::int64_t rounds_ = 0;
 };
 
 }  // namespace detddp::detail

@@ -24,25 +24,41 @@ struct Transfers {
   std::vector<Receive> receives;
 };
 
-/// Moves bytes between the processes of a job. It never adds: the reductions of Gloo and NCCL pick
-/// their order from message size and topology. One thread uses it at a time.
+/// Moves bytes between the processes of a job: in host memory over Gloo, or in GPU memory over
+/// NCCL. It never adds, since the reductions of both pick their order from message size and
+/// topology. One thread uses it at a time.
 class Transport {
  public:
-  Transport() = default;
+  Transport(std::int64_t process, std::int64_t processes)
+      : process_(process), processes_(processes) {}
   virtual ~Transport() = default;
   Transport(const Transport&) = delete;
   Transport& operator=(const Transport&) = delete;
 
-  virtual std::int64_t process() const = 0;
-  virtual std::int64_t processes() const = 0;
+  std::int64_t process() const { return process_; }
+  std::int64_t processes() const { return processes_; }
 
-  /// Runs all these transfers at once, and returns when they are done. Between two processes,
-  /// sends and receives pair up in order and must be equally long; none is empty. Throws `Error`,
-  /// naming the process at fault, if one is gone or late. That closes the transport.
-  virtual void exchange(std::span<const Send> sends, std::span<const Receive> receives) = 0;
-
+  /// Runs all these transfers at once, or on a GPU queues them. Between two processes, sends and
+  /// receives pair up in order and must be equally long. Throws `Error` if a process is gone or
+  /// late, which closes the transport.
+  void exchange(Transfers transfers);
+  /// Returns once all that is queued is done.
+  virtual void synchronize() {}
   /// Ends the connections. A process that still waits for this one fails with `reason`.
   virtual void close(const std::string& reason) noexcept = 0;
+
+  std::uint64_t bytes_sent() const { return bytes_sent_; }
+  /// The exchanges so far that were not empty.
+  std::int64_t rounds() const { return rounds_; }
+
+ private:
+  /// There is at least one transfer, and none is empty.
+  virtual void run(const Transfers& transfers) = 0;
+
+  std::int64_t process_;
+  std::int64_t processes_;
+  std::uint64_t bytes_sent_ = 0;
+  std::int64_t rounds_ = 0;
 };
 
 }  // namespace detddp::detail

@@ -149,8 +149,7 @@ std::vector<at::Tensor> all_gather(const Job& job, at::TensorList values) {
   Runtime& state = *Runtime::of(job);
   const Forms forms = announce(state, "all_gather", values);
   std::vector<at::Tensor> all(forms.size());
-  std::vector<detail::Send> sends;
-  std::vector<detail::Receive> receives;
+  detail::Transfers transfers;
   for (std::int64_t rank = 0; rank < std::ssize(forms); ++rank) {
     const auto& form = forms[rank];
     if (!form) {
@@ -160,16 +159,18 @@ std::vector<at::Tensor> all_gather(const Job& job, at::TensorList values) {
     all[rank] = copy_of(own ? values[rank - state.ranks().begin] : at::Tensor(), *form);
     const auto bytes = detail::elements<std::byte>(all[rank]);
     if (!own) {
-      receives.push_back({state.exchange().topology().owner_of(rank), bytes});
+      transfers.receives.push_back({state.exchange().topology().owner_of(rank), bytes});
       continue;
     }
     for (std::int64_t peer = 0; peer < job.processes(); ++peer) {
       if (peer != job.process()) {
-        sends.push_back({peer, bytes});
+        transfers.sends.push_back({peer, bytes});
       }
     }
   }
-  state.process_group().exchange(std::move(sends), std::move(receives));
+  if (job.processes() > 1) {
+    state.process_group().transport().exchange(std::move(transfers));
+  }
   for (at::Tensor& value : all) {
     value = value.defined() ? value.to(job.device()) : value;
   }

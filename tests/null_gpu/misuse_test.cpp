@@ -133,7 +133,7 @@ TEST_F(NullMisuse, ASendWithNoMatchingReceive) {
     const auto exchange = [&] {
       nccl.exchange(job.process() == 0 ? detail::Transfers{{{1, bytes}}, {}}
                                        : detail::Transfers{{}, {{0, bytes.first(received)}}});
-      nccl.wait();
+      nccl.synchronize();
     };
     const bool thrown = refused(exchange, {"NCCL"});
     barrier(job);

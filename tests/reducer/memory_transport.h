@@ -22,20 +22,16 @@ struct Mailboxes {
 class MemoryTransport final : public detail::Transport {
  public:
   MemoryTransport(Mailboxes& mailboxes, std::int64_t process, std::int64_t processes)
-      : mailboxes_(&mailboxes), process_(process), processes_(processes) {}
+      : Transport(process, processes), mailboxes_(&mailboxes) {}
 
-  std::int64_t process() const override { return process_; }
-  std::int64_t processes() const override { return processes_; }
-
-  void exchange(std::span<const detail::Send> sends,
-                std::span<const detail::Receive> receives) override {
+  void run(const detail::Transfers& transfers) override {
     std::unique_lock lock(mailboxes_->mutex);
-    for (const detail::Send& send : sends) {
-      mailboxes_->queues[{process_, send.peer}].emplace_back(send.bytes.begin(), send.bytes.end());
+    for (const detail::Send& send : transfers.sends) {
+      mailboxes_->queues[{process(), send.peer}].emplace_back(send.bytes.begin(), send.bytes.end());
     }
     mailboxes_->posted.notify_all();
-    for (const detail::Receive& receive : receives) {
-      auto& queue = mailboxes_->queues[{receive.peer, process_}];
+    for (const detail::Receive& receive : transfers.receives) {
+      auto& queue = mailboxes_->queues[{receive.peer, process()}];
       if (!mailboxes_->posted.wait_for(lock, std::chrono::seconds(30),
                                        [&] { return !queue.empty(); }) ||
           queue.front().size() != receive.bytes.size()) {
@@ -50,8 +46,6 @@ class MemoryTransport final : public detail::Transport {
 
  private:
   Mailboxes* mailboxes_;
-  std::int64_t process_;
-  std::int64_t processes_;
 };
 
 }  // namespace detddp::test

@@ -90,7 +90,7 @@ Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t 
   reducer.sum_across_processes();
   std::ranges::for_each(threads, &std::future<void>::get);
 
-  Result result{{}, group.bytes_sent()};
+  Result result{{}, group.alone() ? 0 : group.transport().bytes_sent()};
   for (std::size_t tensor = 0; tensor < specs.size(); ++tensor) {
     result.sums.push_back(reducer.take(tensor));
   }
