@@ -1,11 +1,11 @@
-// The bytes that the exchange's own schedule sends for 25 MB of float32, as multiples of a ring's.
+// The bytes that the all-reduce sends for 25 MB of float32, as multiples of a ring's.
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <iostream>
 
-#include "distributed/schedule.h"
+#include "distributed/collectives.h"
 #include "parts/parts.h"
 
 namespace {
@@ -18,7 +18,7 @@ double busiest_over_ring(std::int64_t replicas, std::int64_t processes) {
   const auto topology = detail::Topology::even(replicas, processes);
   std::int64_t most = 0;
   for (std::int64_t process = 0; process < processes; ++process) {
-    most = std::max(most, detail::Schedule(topology, process, kNumbers).numbers_sent());
+    most = std::max(most, detail::elements_sent(topology, process, kNumbers));
   }
   return static_cast<double>(most * processes) /
          static_cast<double>(2 * kNumbers * (processes - 1));

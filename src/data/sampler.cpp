@@ -115,7 +115,7 @@ std::optional<std::vector<std::size_t>> DetSampler::next(std::size_t batch_size)
   if (!state.order || state.order->epoch() != epoch()) {
     state.order.emplace(state.sampling, epoch());
   }
-  const detail::Topology& topology = state.job->exchange().topology();
+  const detail::Topology& topology = state.job->dist().topology();
   const std::int64_t last_process = topology.size() - 1;
   const BatchShape tail = state.order->shape(batches() - 1);
   if (tail.size <= topology.ranks(last_process).begin) {

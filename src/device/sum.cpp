@@ -41,15 +41,15 @@ void sum_on_gpu(c10::Device device, std::span<const Operand> operands, std::int6
 
 }  // namespace
 
-void sum_on(c10::Device device, SumType number, std::span<const Operand> operands,
-            std::int64_t count, std::byte* out) {
+void sum_on(c10::Device device, SumType type, std::span<const Operand> operands, std::int64_t count,
+            std::byte* out) {
   if (device.is_cpu()) {
-    sum_in_order(number, operands, count, out);
+    sum_in_order(type, operands, count, out);
   } else if (count == 0) {
     return;
-  } else if (number == SumType::Float32) {
+  } else if (type == SumType::Float32) {
     sum_on_gpu<float>(device, operands, count, out);
-  } else if (number == SumType::Float64) {
+  } else if (type == SumType::Float64) {
     sum_on_gpu<double>(device, operands, count, out);
   } else {
     sum_on_gpu<std::uint64_t>(device, operands, count, out);

@@ -17,6 +17,7 @@ class Topology {
   explicit Topology(std::vector<Range> ranks) : ranks_(std::move(ranks)) {
     for (const Range& range : ranks_) {
       subtrees_.push_back(whole_subtrees(range, replicas()));
+      subtree_count_ += std::ssize(subtrees_.back());
     }
   }
 
@@ -34,6 +35,8 @@ class Topology {
   std::int64_t size() const { return std::ssize(ranks_); }
   Range ranks(std::int64_t owner) const { return ranks_[owner]; }
   const std::vector<Range>& subtrees(std::int64_t owner) const { return subtrees_[owner]; }
+  /// Over all processes.
+  std::int64_t subtree_count() const { return subtree_count_; }
 
   std::int64_t owner_of(std::int64_t rank) const {
     return std::ranges::upper_bound(ranks_, rank, {}, &Range::end) - ranks_.begin();
@@ -42,6 +45,7 @@ class Topology {
  private:
   std::vector<Range> ranks_;
   std::vector<std::vector<Range>> subtrees_;
+  std::int64_t subtree_count_ = 0;
 };
 
 }  // namespace detddp::detail

@@ -20,32 +20,32 @@ struct OpenBucket {
 BucketPlan::BucketPlan(std::vector<TensorSpec> all, std::int64_t bucket_bytes)
     : specs(std::move(all)), buckets_of(specs.size()) {
   std::map<SumType, OpenBucket> open;
-  const auto seal = [&](SumType number, OpenBucket& bucket) {
+  const auto seal = [&](SumType type, OpenBucket& bucket) {
     if (!bucket.segments.empty()) {
-      buckets.push_back({number, std::exchange(bucket, {}).segments});
+      buckets.push_back({type, std::exchange(bucket, {}).segments});
     }
   };
 
   for (std::size_t index = 0; index < specs.size(); ++index) {
-    const SumType number = specs[index].number();
+    const SumType type = specs[index].sum_type();
     const Range whole{0, specs[index].count()};
-    const std::int64_t capacity = std::max<std::int64_t>(1, bucket_bytes / size_of(number));
-    if (whole.size() >= std::min(capacity, kStandsAloneBytes / size_of(number))) {
+    const std::int64_t capacity = std::max<std::int64_t>(1, bucket_bytes / size_of(type));
+    if (whole.size() >= std::min(capacity, kStandsAloneBytes / size_of(type))) {
       const std::int64_t parts = ((whole.size() - 1) / capacity) + 1;
       for (std::int64_t part = 0; part < parts; ++part) {
-        buckets.push_back({number, {{index, whole.part(part, parts)}}});
+        buckets.push_back({type, {{index, whole.part(part, parts)}}});
       }
       continue;
     }
-    OpenBucket& bucket = open[number];
+    OpenBucket& bucket = open[type];
     if (bucket.count + whole.size() > capacity) {
-      seal(number, bucket);
+      seal(type, bucket);
     }
     bucket.segments.push_back({index, whole});
     bucket.count += whole.size();
   }
-  for (auto& [number, bucket] : open) {
-    seal(number, bucket);
+  for (auto& [type, bucket] : open) {
+    seal(type, bucket);
   }
 
   for (std::size_t index = 0; index < buckets.size(); ++index) {

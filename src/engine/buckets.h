@@ -13,12 +13,12 @@ namespace detddp::detail {
 /// Some of one tensor's numbers, in memory order.
 struct Segment {
   std::size_t tensor;
-  Range numbers;
+  Range elements;
 };
 
 /// The unit of work of a reducer. Sums are per element, so the cuts cannot change a bit.
 struct Bucket {
-  SumType number;
+  SumType type;
   std::vector<Segment> segments;
 };
 

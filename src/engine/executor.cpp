@@ -48,10 +48,10 @@ Pass::Pass(ReplicatedModule& model, const StepOptions& options)
 
 // A process without samples has one worker without ranks.
 std::vector<Range> Pass::cut_into_slots() {
-  const std::vector<LocalDevice>& local_devices = model_->job().exchange().local_devices();
+  const std::vector<Range>& local_devices = model_->job().dist().ranks_by_device();
   std::vector<Range> workers;
   for (std::size_t endpoint = 0; endpoint < local_devices.size(); ++endpoint) {
-    const Range own = local_devices[endpoint].ranks;
+    const Range own = local_devices[endpoint];
     const Range busy{own.begin, std::clamp(options_.ranks.end, own.begin, own.end)};
     const std::int64_t count =
         std::max<std::int64_t>(workers.empty() ? 1 : 0, std::min(model_->seats(), busy.size()));
@@ -95,7 +95,7 @@ void Pass::run(Body body) {
   const CollectiveFingerprint call = call_of(*own_sums_);
 
   // One more thread sends buckets while backward goes on, unless the replicas need the transport.
-  const bool overlap = !job.exchange().alone() && !meeting_;
+  const bool overlap = !job.dist().is_single_device() && !meeting_;
   if (!overlap) {
     job.process_group().agree(call);
   }

@@ -75,7 +75,7 @@ ModelSums::ModelSums(ReplicatedModule& model, bool gradients, bool buffers,
     : model_(model.shared_from_this()),
       gradient_summand_(model.master().parameters().size()),
       plan_(choose_summands(gradients, buffers), model.job().options().bucket_bytes()),
-      reducer_(plan_, model.job().exchange(), workers) {}
+      reducer_(plan_, model.job().dist(), workers) {}
 
 std::vector<TensorSpec> ModelSums::choose_summands(bool gradients, bool buffers) {
   const Master& master = model_->master();
@@ -111,7 +111,7 @@ std::string ModelSums::fingerprint() const {
         .bytes(std::as_bytes(std::span(tensor.strides())));
   }
   for (const TensorSpec& spec : plan_.specs) {
-    hasher.integer(spec.count()).integer(size_of(spec.number()));
+    hasher.integer(spec.count()).integer(size_of(spec.sum_type()));
   }
   return hasher.hex().substr(0, 12);
 }

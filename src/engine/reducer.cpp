@@ -9,12 +9,12 @@
 
 namespace detddp::detail {
 
-Reducer::Reducer(const BucketPlan& plan, Exchange& exchange, std::span<const Range> workers)
-    : plan_(&plan), exchange_(&exchange), sums_(plan.specs.size()) {
+Reducer::Reducer(const BucketPlan& plan, DistContext& dist, std::span<const Range> workers)
+    : plan_(&plan), dist_(&dist), sums_(plan.specs.size()) {
   for (Sum& sum : sums_) {
     sum.workers.reserve(workers.size());
     for (const Range& ranks : workers) {
-      sum.workers.emplace_back(ranks.begin, exchange.topology().replicas());
+      sum.workers.emplace_back(ranks.begin, dist.topology().replicas());
     }
     sum.closed.resize(workers.size());
     sum.open_workers = workers.size();
@@ -67,7 +67,7 @@ void Reducer::close(std::size_t worker) {
 void Reducer::place(std::size_t tensor) {
   Sum& sum = sums_[tensor];
   const TensorSpec& form = plan_->specs[tensor];
-  const std::vector<Range>& subtrees = exchange_->own_subtrees();
+  const std::vector<Range>& subtrees = dist_->own_subtrees();
   sum.subtrees.resize(subtrees.size());
   std::size_t index = 0;
   for (PartialSums<at::Tensor>& worker : sum.workers) {
@@ -81,8 +81,8 @@ void Reducer::place(std::size_t tensor) {
 
   for (Subtree& subtree : sum.subtrees) {
     std::vector<Partial<at::Tensor>>& partials = subtree.partials;
-    if (exchange_->local_devices().size() > 1 && !partials.empty()) {
-      partials.front().value = sum_over_peers(form, partials, exchange_->streams());
+    if (dist_->devices().size() > 1 && !partials.empty()) {
+      partials.front().value = sum_over_peers(form, partials, dist_->streams());
       partials.resize(1);
     }
     const auto reusable = std::ranges::find_if(partials, is_writable, &Partial<at::Tensor>::value);
@@ -91,21 +91,21 @@ void Reducer::place(std::size_t tensor) {
     } else if (partials.size() == 1) {
       subtree.sum = partials.front().value;
     } else if (!partials.empty()) {
-      sum.total = subtree.sum = form.allocate(exchange_->device());
+      sum.total = subtree.sum = form.allocate(dist_->device());
     }
   }
-  if (exchange_->process_group().alone()) {
+  if (dist_->process_group().alone()) {
     sum.total = sum.subtrees.front().sum;
     sum.present = sum.total.defined();
   } else if (!sum.total.defined()) {
-    sum.total = form.allocate(exchange_->device());
+    sum.total = form.allocate(dist_->device());
   }
 }
 
 void Reducer::sum_subtrees(const Bucket& bucket) {
   std::vector<Operand> operands;
   for (const Segment& segment : bucket.segments) {
-    const std::int64_t offset = segment.numbers.begin * size_of(bucket.number);
+    const std::int64_t offset = segment.elements.begin * size_of(bucket.type);
     for (const Subtree& subtree : sums_[segment.tensor].subtrees) {
       if (subtree.partials.size() < 2) {
         continue;
@@ -114,7 +114,7 @@ void Reducer::sum_subtrees(const Bucket& bucket) {
       for (const Partial<at::Tensor>& partial : subtree.partials) {
         operands.push_back({partial.rank, bytes_of(partial.value) + offset});
       }
-      sum_on(subtree.sum.device(), bucket.number, operands, segment.numbers.size(),
+      sum_on(subtree.sum.device(), bucket.type, operands, segment.elements.size(),
              bytes_of(subtree.sum) + offset);
     }
   }
@@ -152,24 +152,24 @@ void Reducer::sum_locally() {
   }
 }
 
-void Reducer::exchange(const Bucket& bucket) {
+void Reducer::all_reduce_bucket(const Bucket& bucket) {
   // An empty tensor has no address, and a null one would mean that it is missing.
   static std::byte nothing{};
   std::vector<BucketView> views;
   for (const Segment& segment : bucket.segments) {
     const auto start = [&](const at::Tensor& values) {
-      return segment.numbers.empty()
+      return segment.elements.empty()
                  ? &nothing
-                 : bytes_of(values) + (segment.numbers.begin * size_of(bucket.number));
+                 : bytes_of(values) + (segment.elements.begin * size_of(bucket.type));
     };
     const Sum& sum = sums_[segment.tensor];
-    BucketView& view = views.emplace_back(segment.numbers.size());
+    BucketView& view = views.emplace_back(segment.elements.size());
     view.total = start(sum.total);
     for (const Subtree& subtree : sum.subtrees) {
       view.subtrees.push_back(subtree.sum.defined() ? start(subtree.sum) : nullptr);
     }
   }
-  exchange_->sum(bucket.number, views);
+  dist_->all_reduce(bucket.type, views);
   for (std::size_t index = 0; index < views.size(); ++index) {
     sums_[bucket.segments[index].tensor].present = views[index].present;
   }
@@ -187,19 +187,19 @@ void Reducer::sum_across_processes() {
         std::rethrow_exception(error_);
       }
       lock.unlock();
-      if (!exchange_->process_group().alone()) {
-        exchange(plan_->buckets[index]);
+      if (!dist_->process_group().alone()) {
+        all_reduce_bucket(plan_->buckets[index]);
       }
     }
     if (!progress_.empty()) {
-      exchange_->finish();
+      dist_->synchronize();
     }
   } catch (...) {
     // The others are in the middle of this sum, and no later call could line up with them.
-    exchange_->close(concat("process ", exchange_->process_group().process(),
-                            " failed in a sum: ", describe(std::current_exception())));
+    dist_->close(concat("process ", dist_->process_group().process(),
+                        " failed in a sum: ", describe(std::current_exception())));
     // The totals are about to be freed, and kernels that write them may still be queued.
-    exchange_->join_streams();
+    dist_->join_streams();
     throw;
   }
 }

@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "distributed/exchange.h"
+#include "distributed/dist_context.h"
 #include "engine/buckets.h"
 #include "kernels/tree.h"
 
@@ -25,7 +25,7 @@ class Reducer {
  public:
   /// `workers` are consecutive runs of this process's ranks. Ranks outside them are missing. A
   /// rank's values lie on its endpoint's device.
-  Reducer(const BucketPlan& plan, Exchange& exchange, std::span<const Range> workers);
+  Reducer(const BucketPlan& plan, DistContext& dist, std::span<const Range> workers);
 
   /// Stage 1. A worker gives each tensor's values in rank order. Shared memory is never written.
   void add(std::size_t worker, std::size_t tensor, std::int64_t rank, at::Tensor value);
@@ -64,10 +64,10 @@ class Reducer {
   void place(std::size_t tensor);
   void sum_next_bucket(std::unique_lock<std::mutex>& lock);
   void sum_subtrees(const Bucket& bucket);
-  void exchange(const Bucket& bucket);
+  void all_reduce_bucket(const Bucket& bucket);
 
   const BucketPlan* plan_;
-  Exchange* exchange_;
+  DistContext* dist_;
   std::vector<Sum> sums_;
 
   std::mutex mutex_;

@@ -59,7 +59,7 @@ void ReplicaGroup::give_up() {
       "DetDDP: rank ", ranks_.begin + late,
       " did not reach a synchronised layer or gather in time; ",
       "a callback must hold no lock across one, and if it is only slow, raise DETDDP_TIMEOUT");
-  job_->exchange().close(reason);
+  job_->dist().close(reason);
   error_ = std::make_exception_ptr(ReplicaError(reason, ranks_.begin + late, nullptr));
   over_ = true;
   round_held_.notify_all();

@@ -105,7 +105,7 @@ void ReplicatedModule::make_copies(const Factory& factory, const Generator& stre
     mirrors_.emplace_back(master_, device);
   }
   const std::int64_t local_devices = std::ssize(mirrors_);
-  const std::int64_t each = replicas_meet() ? job_->exchange().local_devices().front().ranks.size()
+  const std::int64_t each = replicas_meet() ? job_->dist().ranks_by_device().front().size()
                                             : job_->threads() / local_devices;
   const std::int64_t count = each * local_devices;
   std::string obstacle;

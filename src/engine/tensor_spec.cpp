@@ -43,8 +43,8 @@ bool is_writable(const at::Tensor& tensor) {
 TensorSpec::TensorSpec(at::IntArrayRef sizes, at::ScalarType type)
     : sizes_(sizes),
       strides_(c10::contiguous_strides(sizes)),
-      type_(sum_type(type)),
-      number_(sum_type_of(type_)),
+      type_(detail::sum_type(type)),
+      sum_type_(sum_type_of(type_)),
       count_(c10::multiply_integers(sizes) * (c10::isComplexType(type_) ? 2 : 1)) {}
 
 TensorSpec TensorSpec::like(const at::Tensor& tensor) {
@@ -77,7 +77,7 @@ at::Tensor TensorSpec::add(at::Tensor left, at::Tensor right) const {
   } else {
     out = is_writable(right) ? std::move(right) : allocate(left.device());
   }
-  sum_on(out.device(), number_, operands, count_, bytes_of(out));
+  sum_on(out.device(), sum_type_, operands, count_, bytes_of(out));
   return out;
 }
 

@@ -19,7 +19,7 @@ class TensorSpec {
   /// Row-major.
   TensorSpec(at::IntArrayRef sizes, at::ScalarType type);
 
-  SumType number() const { return number_; }
+  SumType sum_type() const { return sum_type_; }
   /// A complex element counts twice.
   std::int64_t count() const { return count_; }
 
@@ -37,7 +37,7 @@ class TensorSpec {
   at::DimVector sizes_;
   at::DimVector strides_;
   at::ScalarType type_;
-  SumType number_;
+  SumType sum_type_;
   std::int64_t count_;
 };
 

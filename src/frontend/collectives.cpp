@@ -106,10 +106,8 @@ Total total(Runtime& job, const std::string& what, at::TensorList values) {
 
   const at::NoGradGuard no_grad;
   const detail::BucketPlan plan({{first->sizes, first->type}}, job.options().bucket_bytes());
-  std::vector<Range> workers;
-  std::ranges::transform(job.exchange().local_devices(), std::back_inserter(workers),
-                         &detail::LocalDevice::ranks);
-  detail::Reducer reducer(plan, job.exchange(), workers);
+  const std::vector<Range>& workers = job.dist().ranks_by_device();
+  detail::Reducer reducer(plan, job.dist(), workers);
   for (std::size_t worker = 0; worker < workers.size(); ++worker) {
     for (std::int64_t rank = workers[worker].begin; rank < workers[worker].end; ++rank) {
       if (const at::Tensor& value = values[rank - job.ranks().begin]; value.defined()) {
@@ -159,7 +157,7 @@ std::vector<at::Tensor> all_gather(const Job& job, at::TensorList values) {
     all[rank] = copy_of(own ? values[rank - state.ranks().begin] : at::Tensor(), *form);
     const auto bytes = detail::elements<std::byte>(all[rank]);
     if (!own) {
-      transfers.receives.push_back({state.exchange().topology().owner_of(rank), bytes});
+      transfers.receives.push_back({state.dist().topology().owner_of(rank), bytes});
       continue;
     }
     for (std::int64_t peer = 0; peer < job.processes(); ++peer) {
@@ -192,7 +190,7 @@ at::Tensor broadcast(const Job& job, const at::Tensor& value, std::int64_t rank)
   }
   at::Tensor result = copy_of(own ? value : at::Tensor(), *form);
   state.process_group().broadcast(detail::elements<std::byte>(result),
-                                  state.exchange().topology().owner_of(rank));
+                                  state.dist().topology().owner_of(rank));
   return result.to(job.device());
 }
 

@@ -34,22 +34,19 @@ Runtime::Runtime(const JobOptions& options)
       portable_(options_.level() == Level::Portable
                     ? std::make_unique<PortableMode>(options_.allowed_ops())
                     : nullptr),
-      group_(join_processes(options_)),
-      devices_(choose_devices(options_, group_)),
-      exchange_(group_, Topology::even(options_.replicas(), group_.processes()), devices_,
-                options_.timeout()),
-      uploads_(devices_),
-      threads_(!device().is_cpu() ? std::ssize(devices_)
-                                  : std::clamp<std::int64_t>(
-                                        options_.threads().value_or(share_of_cores(group_) /
-                                                                    options_.intra_op_threads()),
-                                        1, ranks().size())),
+      dist_(join_job(options_)),
+      uploads_(devices()),
+      threads_(!device().is_cpu() ? std::ssize(devices())
+                                  : std::clamp<std::int64_t>(options_.threads().value_or(
+                                                                 share_of_cores(process_group()) /
+                                                                 options_.intra_op_threads()),
+                                                             1, ranks().size())),
       main_generator_(generator("main")),
       notices_(options_.on_notice()),
       stop_after_(
           integer_variable("DETDDP_STOP_AFTER", 0, std::numeric_limits<std::int64_t>::max())),
       global_seed_(global_seed()),
-      failed_allocations_(failed_allocations(devices_)),
+      failed_allocations_(failed_allocations(devices())),
       drew_before_job_(has_drawn_globally()) {
   if (syncs_batchnorm()) {
     check_thread_for_each_replica("Job: under Sync");
@@ -57,12 +54,13 @@ Runtime::Runtime(const JobOptions& options)
   if (const auto& folder = options_.trace()) {
     static std::int64_t traced_jobs = 0;
     const Fields layout = {{"job", concat(++traced_jobs)},
-                           {"processes", concat(group_.processes())},
+                           {"processes", concat(process_group().processes())},
                            {"threads", concat(threads_)},
                            {"bucket bytes", concat(options_.bucket_bytes())},
                            {"OMP_NUM_THREADS", variable("OMP_NUM_THREADS").value_or("unset")}};
-    trace_ = std::make_unique<Trace>(*folder, group_.process() == 0, recipe_fields(options_),
-                                     environment_fields(Level::Standard, device()), layout);
+    trace_ =
+        std::make_unique<Trace>(*folder, process_group().process() == 0, recipe_fields(options_),
+                                environment_fields(Level::Standard, device()), layout);
   }
   if (!portable_ && kernel_choice_is_pinned()) {
     notify("pinned",
@@ -78,7 +76,7 @@ void Runtime::run_on_threads(std::int64_t count, ThreadPool::Task task) {
   }
   std::vector<c10::Stream> streams;
   if (!device().is_cpu()) {
-    std::ranges::transform(devices_, std::back_inserter(streams), current_stream);
+    std::ranges::transform(devices(), std::back_inserter(streams), current_stream);
   }
   pool_.run(count, [&](std::int64_t index) {
     if (index > 0 && modes) {
@@ -161,7 +159,7 @@ void Runtime::check_caller(std::string_view who) {
 }
 
 void Runtime::check_thread_for_each_replica(std::string_view when) const {
-  const std::int64_t most_local = exchange_.topology().ranks(0).size();
+  const std::int64_t most_local = dist_.topology().ranks(0).size();
   if (most_local > JobOptions::kMaxThreads) {
     fail(when, " each replica needs a thread, and a process may have ", JobOptions::kMaxThreads,
          ", not ", most_local, "; use more processes or fewer replicas");
@@ -175,7 +173,7 @@ void Runtime::report_hazards() {
            "torch::manual_seed was called while a Job lives, and has no effect on its "
            "random streams; pass the seed to JobOptions");
   }
-  if (const std::int64_t failures = failed_allocations(devices_);
+  if (const std::int64_t failures = failed_allocations(devices());
       std::exchange(failed_allocations_, failures) < failures) {
     notify(
         "out of memory",
@@ -191,7 +189,7 @@ void Runtime::end(const std::string& reason) {
   if (trace_) {
     trace_->between_calls.reset();
   }
-  exchange_.close(reason);
+  dist_.close(reason);
 }
 
 }  // namespace detddp::detail

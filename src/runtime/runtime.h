@@ -13,7 +13,7 @@
 #include <string_view>
 #include <thread>
 
-#include "distributed/exchange.h"
+#include "distributed/dist_context.h"
 #include "distributed/process_group.h"
 #include "ops/portable/portable_mode.h"
 #include "runtime/notices.h"
@@ -39,17 +39,16 @@ class Runtime {
   static const std::shared_ptr<Runtime>& of(const Job& job) { return job.state_; }
 
   const JobOptions& options() const { return options_; }
-  c10::Device device() const { return devices_.front(); }
-  const std::vector<c10::Device>& devices() const { return devices_; }
-  /// Of one of this process's ranks.
-  c10::Device device_of(std::int64_t rank) const { return exchange_.local_device_of(rank).device; }
+  c10::Device device() const { return dist_.device(); }
+  const std::vector<c10::Device>& devices() const { return dist_.devices(); }
+  c10::Device device_of(std::int64_t rank) const { return dist_.device_of(rank); }
   const Uploads& uploads() const { return uploads_; }
-  Range ranks() const { return exchange_.topology().ranks(group_.process()); }
+  Range ranks() const { return dist_.ranks(); }
   std::int64_t threads() const { return threads_; }
   bool syncs_batchnorm() const { return options_.batchnorm() == BatchNormPolicy::Sync; }
 
-  ProcessGroup& process_group() { return group_; }
-  Exchange& exchange() { return exchange_; }
+  ProcessGroup& process_group() { return dist_.process_group(); }
+  DistContext& dist() { return dist_; }
   /// `ThreadPool::run` on the job's threads, each in the caller's modes and on its streams.
   void run_on_threads(std::int64_t count, ThreadPool::Task task);
   /// Tells the user and the trace, once for each topic. Thread-safe.
@@ -112,9 +111,7 @@ class Runtime {
   JobOptions options_;
   /// Before anything that would make LibTorch choose its kernels.
   std::unique_ptr<PortableMode> portable_;
-  ProcessGroup group_;
-  std::vector<c10::Device> devices_;
-  Exchange exchange_;
+  DistContext dist_;
   Uploads uploads_;
   std::int64_t threads_;
   Generator main_generator_;

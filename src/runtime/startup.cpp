@@ -47,6 +47,25 @@ std::unique_ptr<Transport> connect(const JobOptions& options) {
                       launch.on_one_host, options.timeout());
 }
 
+ProcessGroup join_processes(const JobOptions& options) {
+  ProcessGroup group(connect(options));
+  if (group.alone()) {
+    return group;
+  }
+  Fields fields = recipe_fields(options);
+  fields.push_back({"bucket bytes", concat(options.bucket_bytes())});
+  fields.push_back({"tracing", options.trace() ? "on" : "off"});
+  group.compare({"Job"}, fields, "give every process the same options");
+  group.compare({"Job"}, environment_fields(options.level()),
+                "the bits depend on it, so run all on one kind of machine and software; at "
+                "level Portable the processors may differ");
+  if (group.processes() > options.replicas()) {
+    fail("Job: ", group.processes(), " processes were launched for ", options.replicas(),
+         " replicas, and each needs one; launch fewer processes, or ask for more replicas");
+  }
+  return group;
+}
+
 }  // namespace
 
 JobOptions checked_options(JobOptions options) {
@@ -96,23 +115,11 @@ Fields recipe_fields(const JobOptions& options) {
   return fields;
 }
 
-ProcessGroup join_processes(const JobOptions& options) {
-  ProcessGroup group(connect(options));
-  if (group.alone()) {
-    return group;
-  }
-  Fields fields = recipe_fields(options);
-  fields.push_back({"bucket bytes", concat(options.bucket_bytes())});
-  fields.push_back({"tracing", options.trace() ? "on" : "off"});
-  group.compare({"Job"}, fields, "give every process the same options");
-  group.compare({"Job"}, environment_fields(options.level()),
-                "the bits depend on it, so run all on one kind of machine and software; at "
-                "level Portable the processors may differ");
-  if (group.processes() > options.replicas()) {
-    fail("Job: ", group.processes(), " processes were launched for ", options.replicas(),
-         " replicas, and each needs one; launch fewer processes, or ask for more replicas");
-  }
-  return group;
+DistContext join_job(const JobOptions& options) {
+  ProcessGroup group = join_processes(options);
+  Topology topology = Topology::even(options.replicas(), group.processes());
+  std::vector<c10::Device> devices = choose_devices(options, group);
+  return {std::move(group), std::move(topology), std::move(devices), options.timeout()};
 }
 
 // Processes share cores if they have the same host name and may run on the same ones.

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "distributed/process_group.h"
+#include "distributed/dist_context.h"
 #include "support/fields.h"
 
 namespace detddp::detail {
@@ -15,8 +15,9 @@ JobOptions checked_options(JobOptions options);
 /// The options that decide the bits.
 Fields recipe_fields(const JobOptions& options);
 
-/// Connects to the job's other processes, and checks that all have one recipe and kind of machine.
-ProcessGroup join_processes(const JobOptions& options);
+/// Connects to the job's other processes, checks that all have one recipe and kind of machine, and
+/// shares out ranks and GPUs.
+DistContext join_job(const JobOptions& options);
 
 /// This process's share of the cores that it may use. Every process calls it.
 std::int64_t share_of_cores(ProcessGroup& group);

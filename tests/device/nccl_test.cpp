@@ -2,6 +2,7 @@
 
 #include "device/gpu_test.h"
 #include "device/streams.h"
+#include "distributed/nccl_transport.h"
 #include "engine/reducer.h"
 #include "reducer/memory_transport.h"
 #include "support/serial_tree.h"
@@ -22,18 +23,16 @@ Tensors sum_in_process(const std::vector<Tensors>& values, Mailboxes& mailboxes,
   for (std::int64_t index = own.begin; index < own.end; ++index) {
     devices.push_back(gpu(static_cast<c10::DeviceIndex>(index)));
   }
-  detail::ProcessGroup group(std::make_unique<MemoryTransport>(mailboxes, process, processes));
-  detail::Exchange exchange(group, detail::Topology::even(std::ssize(values.front()), processes),
-                            devices);
+  detail::DistContext dist(
+      detail::ProcessGroup(std::make_unique<MemoryTransport>(mailboxes, process, processes)),
+      detail::Topology::even(std::ssize(values.front()), processes), devices);
   std::vector<detail::TensorSpec> specs;
   std::ranges::transform(values, std::back_inserter(specs),
                          [](const Tensors& each) { return detail::TensorSpec::like(each.back()); });
   const detail::BucketPlan plan(specs, 2048);
-  std::vector<Range> workers;
-  std::ranges::transform(exchange.local_devices(), std::back_inserter(workers),
-                         &detail::LocalDevice::ranks);
+  const std::vector<Range>& workers = dist.ranks_by_device();
 
-  detail::Reducer reducer(plan, exchange, workers);
+  detail::Reducer reducer(plan, dist, workers);
   for (std::size_t worker = 0; worker < workers.size(); ++worker) {
     for (std::size_t tensor = 0; tensor < values.size(); ++tensor) {
       for (std::int64_t rank = workers[worker].begin; rank < workers[worker].end; ++rank) {

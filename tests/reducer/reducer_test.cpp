@@ -3,6 +3,7 @@
 #include <future>
 #include <set>
 
+#include "distributed/collectives.h"
 #include "reducer/memory_transport.h"
 #include "support/checks.h"
 #include "support/serial_tree.h"
@@ -59,9 +60,10 @@ struct Result {
 
 Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t process,
                    const std::vector<Range>& workers) {
-  detail::ProcessGroup group(
-      std::make_unique<MemoryTransport>(mailboxes, process, scenario.topology.size()));
-  detail::Exchange exchange(group, scenario.topology);
+  detail::DistContext dist(detail::ProcessGroup(std::make_unique<MemoryTransport>(
+                               mailboxes, process, scenario.topology.size())),
+                           scenario.topology);
+  const detail::ProcessGroup& group = dist.process_group();
   std::vector<detail::TensorSpec> specs;
   for (const Tensors& values : scenario.values) {
     const auto present = std::ranges::find_if(values, &at::Tensor::defined);
@@ -69,7 +71,7 @@ Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t 
                                             : detail::TensorSpec(500, torch::kFloat));
   }
   const detail::BucketPlan plan(specs, scenario.bucket_bytes);
-  detail::Reducer reducer(plan, exchange, workers);
+  detail::Reducer reducer(plan, dist, workers);
 
   const auto run_worker = [&](std::size_t worker) {
     for (std::size_t tensor = 0; tensor < specs.size(); ++tensor) {
@@ -137,7 +139,7 @@ TEST(Reducer, EqualsTheSerialTreeForAnySplitDtypeSizeAndBucket) {
   }
 }
 
-TEST(Reducer, SendsWhatTheScheduleSaysWhichIsARingsTrafficWhenAligned) {
+TEST(Reducer, SendsWhatIsPredictedWhichIsARingsTrafficWhenAligned) {
   const RandomScope scope(StreamKey{});
   constexpr std::int64_t kCount = 12000;
   for (const std::int64_t replicas : {8, 12}) {
@@ -146,8 +148,7 @@ TEST(Reducer, SendsWhatTheScheduleSaysWhichIsARingsTrafficWhenAligned) {
                             INT64_MAX};
     const std::vector<Result> results = run_all(scenario);
     for (std::int64_t process = 0; process < 4; ++process) {
-      const std::int64_t numbers =
-          detail::Schedule(scenario.topology, process, kCount).numbers_sent();
+      const std::int64_t numbers = detail::elements_sent(scenario.topology, process, kCount);
       const std::size_t flags = 3 * scenario.topology.subtrees(process).size();
       EXPECT_EQ(results[process].bytes_sent, (4 * numbers) + flags);
       EXPECT_EQ(numbers, (replicas == 8 ? 2 : 3) * kCount * 3 / 4);

@@ -80,7 +80,8 @@ TEST(SumTree, EveryVectorTargetGivesTheSerialBits) {
       }
       on_every_vector_target([&] {
         const at::Tensor sum = torch::empty({1237}, type);
-        sum_in_order(detail::TensorSpec::like(sum).number(), operands, 1237, detail::bytes_of(sum));
+        sum_in_order(detail::TensorSpec::like(sum).sum_type(), operands, 1237,
+                     detail::bytes_of(sum));
         EXPECT_TRUE(same_bits(sum, serial_tree(values)));
         EXPECT_EQ(static_cast<bool>(same_bits(sum, serial_tree(all.flip(0).unbind()))),
                   replicas == 2);

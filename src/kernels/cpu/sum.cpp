@@ -59,9 +59,8 @@ void sum_as(std::span<const Operand> operands, std::size_t count, std::byte* out
   }
 }
 
-void sum_many(SumType number, std::span<const Operand> operands, std::size_t count,
-              std::byte* out) {
-  switch (number) {
+void sum_many(SumType type, std::span<const Operand> operands, std::size_t count, std::byte* out) {
+  switch (type) {
     case SumType::Float32:
       sum_as<float>(operands, count, out);
       break;
@@ -83,12 +82,12 @@ namespace detddp::detail {
 
 HWY_EXPORT(sum_many);
 
-void sum_in_order(SumType number, std::span<const Operand> operands, std::int64_t count,
+void sum_in_order(SumType type, std::span<const Operand> operands, std::int64_t count,
                   std::byte* out) {
   if (operands.size() > 1) {
-    HWY_DYNAMIC_DISPATCH(sum_many)(number, operands, count, out);
+    HWY_DYNAMIC_DISPATCH(sum_many)(type, operands, count, out);
   } else if (count > 0 && operands.front().value != out) {
-    std::memcpy(out, operands.front().value, count * size_of(number));
+    std::memcpy(out, operands.front().value, count * size_of(type));
   }
 }
 
