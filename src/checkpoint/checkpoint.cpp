@@ -81,7 +81,7 @@ void archive_environment(Archive& archive, Runtime& job) {
   auto& values = archive.snapshot().values;
   std::string changes;
   for (const auto& [name, value] :
-       detail::environment_fields(job.options().level(), job.device())) {
+       detail::environment_fields(job.options().level(), job.dist().device())) {
     const auto [stored, added] = values.emplace(concat(kPrefix, name), value);
     if (!added && stored->second != value) {
       changes +=
@@ -92,8 +92,9 @@ void archive_environment(Archive& archive, Runtime& job) {
     std::erase_if(values, [&](const auto& entry) { return entry.first.starts_with(kPrefix); });
   }
   if (!changes.empty() && job.process_group().process() == 0) {
-    job.notify("environment", "since the checkpoint was saved, " + changes +
-                                  "; from here on the bits may differ from an unbroken run's");
+    job.diagnostics().notify("environment",
+                             "since the checkpoint was saved, " + changes +
+                                 "; from here on the bits may differ from an unbroken run's");
   }
 }
 
@@ -118,17 +119,17 @@ struct Checkpoint::Parts {
   std::vector<std::pair<const torch::nn::Module*, std::string>> modules;
   std::vector<std::pair<torch::optim::Optimizer*, std::string>> optimizers;
   std::vector<Part> others;
-  /// The kinds and names of the job's members that were added.
+  /// The kinds and names of the job's models and loaders that were added.
   std::set<std::pair<std::string, std::string>> members;
 
   void report_missing() const {
     const auto report = [&](const std::string& what) {
-      job->notify(
+      job->diagnostics().notify(
           "checkpoint lacks " + what,
           "Checkpoint::save: " + what +
               " was not added; if training depends on it, a resumed run will have other bits");
     };
-    for (const auto& member : job->moved_members()) {
+    for (const auto& member : job->rng().advanced()) {
       if (!members.contains(member)) {
         report(concat("the ", member.first, " \"", member.second, '"'));
       } else if (member.first == "model" && optimizers.empty()) {
@@ -155,7 +156,7 @@ struct Checkpoint::Parts {
     for (const auto& [optimizer, name] : optimizers) {
       archive_optimizer(archive, label("optimizer", name), *optimizer, names);
     }
-    Generator& main = job->main_generator();
+    Generator& main = job->rng().main();
     archive.on_commit(
         [&main, step = archive.exchange("main stream/step", main.step()),
          draws = archive.exchange("main stream/draws", main.draws())] { main.seek(step, draws); });
@@ -167,17 +168,18 @@ struct Checkpoint::Parts {
 
   bool load(const std::filesystem::path& file, bool may_be_absent) const {
     job->check_caller("Checkpoint::load");
-    std::optional<detail::Snapshot> snapshot = detail::read_together(*job, file, may_be_absent);
+    std::optional<detail::Snapshot> snapshot =
+        detail::read_together(job->process_group(), file, may_be_absent);
     if (!snapshot) {
       return false;
     }
     Archive archive(std::move(*snapshot), file.string());
-    detail::together(*job, "Checkpoint::load", [&] {
+    detail::together(job->process_group(), "Checkpoint::load", [&] {
       visit(archive);
       archive.check_all_taken();
     });
     archive.commit();
-    if (detail::Trace* trace = job->trace()) {
+    if (detail::Trace* trace = job->diagnostics().trace()) {
       trace->add_facts("layout", "checkpoint", {{"loaded", "yes"}});
     }
     return true;
@@ -281,7 +283,7 @@ Checkpoint& Checkpoint::add(at::Tensor& value, const std::string& name) {
 }
 
 Checkpoint& Checkpoint::require(const std::string& name, const std::string& value) {
-  if (detail::Trace* trace = parts_->job->trace()) {
+  if (detail::Trace* trace = parts_->job->diagnostics().trace()) {
     trace->add_facts("recipe", "program", {{name, value}});
   }
   parts_->facts.emplace_back(
@@ -292,8 +294,8 @@ Checkpoint& Checkpoint::require(const std::string& name, const std::string& valu
 void Checkpoint::save(const std::filesystem::path& file) const {
   Runtime& job = *parts_->job;
   job.check_caller("Checkpoint::save");
-  job.process_group().agree(job.call("Checkpoint::save"));
-  detail::together(job, "Checkpoint::save", [&] {
+  job.process_group().agree(job.fingerprint("Checkpoint::save"));
+  detail::together(job.process_group(), "Checkpoint::save", [&] {
     if (job.process_group().process() == 0) {
       parts_->report_missing();
       Archive archive;

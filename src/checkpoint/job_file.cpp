@@ -47,25 +47,24 @@ std::filesystem::path place_to_save(const std::filesystem::path& file) {
                 : file;
 }
 
-void together(Runtime& job, const char* what, c10::function_ref<void()> work) {
+void together(ProcessGroup& group, const char* what, c10::function_ref<void()> work) {
   std::string problem;
   try {
     work();
   } catch (const std::exception&) {
     problem = concat(what, ": ", describe(std::current_exception()));
   }
-  for (const std::string& message : job.process_group().all_gather({what}, problem)) {
+  for (const std::string& message : group.all_gather({what}, problem)) {
     if (!message.empty()) {
       fail(message);
     }
   }
 }
 
-std::optional<Snapshot> read_together(Runtime& job, const std::filesystem::path& file,
+std::optional<Snapshot> read_together(ProcessGroup& group, const std::filesystem::path& file,
                                       bool may_be_absent) {
-  ProcessGroup& group = job.process_group();
   std::optional<Snapshot> snapshot;
-  together(job, kLoad, [&] {
+  together(group, kLoad, [&] {
     if (group.process() != 0) {
       return;
     }
@@ -85,7 +84,7 @@ std::optional<Snapshot> read_together(Runtime& job, const std::filesystem::path&
     return std::nullopt;
   }
   Snapshot shared;
-  together(job, kLoad, [&] { shared = snapshot ? std::move(*snapshot) : from_outline(outline); });
+  together(group, kLoad, [&] { shared = snapshot ? std::move(*snapshot) : from_outline(outline); });
   for (const auto& entry : shared.tensors) {
     group.broadcast(elements<std::byte>(entry.second), 0);
   }

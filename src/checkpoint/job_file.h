@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "checkpoint/snapshot_file.h"
-#include "runtime/runtime.h"
+#include "distributed/process_group.h"
 
 namespace detddp::detail {
 
@@ -16,10 +16,10 @@ namespace detddp::detail {
 std::filesystem::path place_to_save(const std::filesystem::path& file);
 
 /// Every process calls it. If `work` throws in any, all throw `Error` with the first one's message.
-void together(Runtime& job, const char* what, c10::function_ref<void()> work);
+void together(ProcessGroup& group, const char* what, c10::function_ref<void()> work);
 
 /// Process 0's file, in every process. Nothing if it does not exist and `may_be_absent`.
-std::optional<Snapshot> read_together(Runtime& job, const std::filesystem::path& file,
+std::optional<Snapshot> read_together(ProcessGroup& group, const std::filesystem::path& file,
                                       bool may_be_absent);
 
 }  // namespace detddp::detail

@@ -31,7 +31,7 @@ struct LoaderPass {
 struct LoaderCore::State {
   std::shared_ptr<Runtime> job;
   Sampling sampling;
-  std::shared_ptr<Member> member;
+  std::shared_ptr<RngRegistry::Entry> entry;
   // Of the loader's construction: with prefetch, a later moment's would depend on timing.
   ThreadModes modes;
   std::int64_t workers = 0;
@@ -64,12 +64,13 @@ std::int64_t LoaderCore::State::first_batch_of(const LoaderPass& opened) const {
     return opened.first_batch.value_or(0);
   }
   if (opened.epoch == position.epoch) {
-    if (position.batch > 0 && job->main_generator().draws() != main_draws_at_restore) {
-      job->notify("draws after resume",
-                  "the main random stream was drawn from between a resume in mid-epoch and the "
-                  "first batch, which "
-                  "the unbroken run did not do; resume last, and skip start-of-epoch code unless "
-                  "position().batch is 0");
+    if (position.batch > 0 && job->rng().main().draws() != main_draws_at_restore) {
+      job->diagnostics().notify(
+          "draws after resume",
+          "the main random stream was drawn from between a resume in mid-epoch and the "
+          "first batch, which "
+          "the unbroken run did not do; resume last, and skip start-of-epoch code unless "
+          "position().batch is 0");
     }
     return position.batch;
   }
@@ -81,16 +82,17 @@ AnyShard LoaderCore::State::load(const BatchOrder& order, std::size_t worker, st
                                  std::int64_t rank) const {
   try {
     const ThreadModes::Guard guard(modes);
-    const RandomScope scope(job->generator("loader/" + member->name, rank, order.epoch()));
+    const RandomScope scope(job->rng().generator("loader/" + entry->name, rank, order.epoch()));
     scope.generator().seek(batch);
     std::optional<OperatorLog> log;
-    if (const Trace* trace = job->trace(); trace != nullptr && trace->logs_operators()) {
+    if (const Trace* trace = job->diagnostics().trace();
+        trace != nullptr && trace->logs_operators()) {
       log.emplace(
           trace->operator_file(CallRecord{.epoch = order.epoch(), .batch = batch}.place_of_input(),
-                               concat("rank ", rank, " of loader ", member->name)));
+                               concat("rank ", rank, " of loader ", entry->name)));
     }
     Upload upload;
-    if (const c10::Device device = job->device_of(rank); !device.is_cpu()) {
+    if (const c10::Device device = job->dist().device_of(rank); !device.is_cpu()) {
       upload = [this, device](const at::Tensor& tensor) {
         return job->uploads().start(tensor, device);
       };
@@ -127,8 +129,8 @@ std::vector<AnyShard> LoaderCore::State::take(const LoaderPass& opened,
   if (failure) {
     report.integer(failure->rank()).text(failure->what());
   }
-  const CollectiveFingerprint call{concat("batch ", shape.index, " of epoch ", shape.epoch,
-                                          " of loader \"", member->name, "\"")};
+  const CollectiveFingerprint call{
+      concat("batch ", shape.index, " of epoch ", shape.epoch, " of loader \"", entry->name, "\"")};
   for (const std::string& message : job->process_group().all_gather(call, report.bytes())) {
     if (WireReader reader(message); !reader.done()) {
       const std::int64_t rank = reader.integer();
@@ -150,23 +152,23 @@ LoaderCore::LoaderCore(const DetSampler& sampler, const LoaderOptions& options,
          " samples, but the sampler was made for ", sampler.size(),
          "; give DetSampler the data set's size");
   }
-  const std::int64_t workers =
-      integer_variable("DETDDP_WORKERS", 0, JobOptions::kMaxThreads)
-          .value_or(options.workers().value_or(std::min(job.threads(), kDefaultWorkersLimit)));
+  const std::int64_t workers = integer_variable("DETDDP_WORKERS", 0, JobOptions::kMaxThreads)
+                                   .value_or(options.workers().value_or(std::min(
+                                       job.workers().concurrency(), kDefaultWorkersLimit)));
   check_range("make_data_loader: workers", workers, 0, JobOptions::kMaxThreads);
-  const std::int64_t prefetch = options.prefetch().value_or(
-      std::clamp<std::int64_t>((workers / job.ranks().size()) + 1, 2, LoaderOptions::kMaxPrefetch));
+  const std::int64_t prefetch = options.prefetch().value_or(std::clamp<std::int64_t>(
+      (workers / job.dist().ranks().size()) + 1, 2, LoaderOptions::kMaxPrefetch));
   check_range("make_data_loader: prefetch", prefetch, 1, LoaderOptions::kMaxPrefetch);
 
   state_ =
-      std::make_unique<State>(shared.job, shared.sampling, job.enrol("loader", options.name()),
+      std::make_unique<State>(shared.job, shared.sampling, job.rng().add("loader", options.name()),
                               ThreadModes(job.options().intra_op_threads()), workers, prefetch);
   for (std::int64_t copy = 0; copy < std::max<std::int64_t>(workers, 1); ++copy) {
     // The number of copies is layout, so none may draw from the caller's stream.
-    const RandomScope scope(job.generator("copy"));
+    const RandomScope scope(job.rng().generator("copy"));
     state_->datasets.push_back(copy_dataset());
   }
-  if (Trace* trace = job.trace()) {
+  if (Trace* trace = job.diagnostics().trace()) {
     trace->add_facts("recipe", "loader " + name(), shared.sampling.fields());
     trace->add_facts("layout", "loader " + name(), {{"workers", concat(workers)}});
   }
@@ -174,7 +176,7 @@ LoaderCore::LoaderCore(const DetSampler& sampler, const LoaderOptions& options,
 
 LoaderCore::~LoaderCore() = default;
 
-const std::string& LoaderCore::name() const { return state_->member->name; }
+const std::string& LoaderCore::name() const { return state_->entry->name; }
 const Sampling& LoaderCore::sampling() const { return state_->sampling; }
 DataPosition LoaderCore::position() const { return state_->position; }
 
@@ -182,7 +184,7 @@ void LoaderCore::restore(DataPosition position) {
   state_->sampling.check_position("DataLoader::seek", position.epoch, position.batch);
   state_->pass.reset();
   state_->position = position;
-  state_->main_draws_at_restore = state_->job->main_generator().draws();
+  state_->main_draws_at_restore = state_->job->rng().main().draws();
   state_->restored = true;
 }
 
@@ -216,7 +218,7 @@ std::optional<Batch<AnyShard>> LoaderCore::next(std::uint64_t pass) {
     state.position = over ? DataPosition{opened.epoch + 1, 0}
                           : DataPosition{opened.epoch, opened.next_batch + 1};
     state.restored = false;
-    state.member->has_moved = true;
+    state.entry->has_advanced = true;
   }
   if (over) {
     return std::nullopt;

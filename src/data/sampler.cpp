@@ -95,7 +95,7 @@ void DetSampler::reset(std::optional<std::size_t> new_size) {
     fail("DetSampler::reset: the size is fixed at ", size(), "; make a new sampler for ", *new_size,
          " samples");
   }
-  state_->job->report_unused_slice();
+  state_->job->diagnostics().report_unused_slice();
   if (state_->requests > 0) {
     seek(epoch() + 1, 0);
   }
@@ -123,7 +123,7 @@ std::optional<std::vector<std::size_t>> DetSampler::next(std::size_t batch_size)
          last_process, " none, and the stock loader cannot yield an empty batch; use Tail::Drop, ",
          "Tail::Pad or detddp::make_data_loader");
   }
-  state.job->slice_unused = last_process > 0 && state.requests == 1;
+  state.job->diagnostics().set_slice_unused(last_process > 0 && state.requests == 1);
   const BatchShape shape = state.order->shape(batch);
   return state.order->indices(
       batch, {shape.rows(shape.ranks.begin).begin, shape.rows(shape.ranks.end - 1).end});

@@ -80,17 +80,17 @@ CollectiveFingerprint Pass::call_of(const ModelSums& sums) const {
     return {};
   }
   const BatchShape& shape = options_.shape;
-  CollectiveFingerprint call =
-      job.call(concat(options_.what, options_.gradients ? "" : " without gradients", " of model \"",
-                      sums.model().name(), "\" at step ", model_->position.steps, ", on ",
-                      shape.size, " samples, with trainable parameters ", sums.fingerprint()));
+  CollectiveFingerprint call = job.fingerprint(
+      concat(options_.what, options_.gradients ? "" : " without gradients", " of model \"",
+             sums.model().name(), "\" at step ", model_->position.steps, ", on ", shape.size,
+             " samples, with trainable parameters ", sums.fingerprint()));
   call.weights = sums.model().master().spot_check(model_->position.steps);
   return call;
 }
 
 void Pass::run(Body body) {
   Runtime& job = model_->job();
-  const Runtime::Busy busy(job);
+  job.diagnostics().set_slice_unused(false);
 
   const CollectiveFingerprint call = call_of(*own_sums_);
 
@@ -99,7 +99,7 @@ void Pass::run(Body body) {
   if (!overlap) {
     job.process_group().agree(call);
   }
-  job.run_on_threads(std::ssize(slots_) + (overlap ? 1 : 0), [&](std::int64_t worker) {
+  job.workers().run(std::ssize(slots_) + (overlap ? 1 : 0), [&](std::int64_t worker) {
     if (worker < std::ssize(slots_)) {
       run_worker(worker, body);
     } else {
@@ -120,7 +120,7 @@ void Pass::run(Body body) {
 
 void Pass::run_worker(std::size_t worker, Body body) {
   const Range ranks = slots_[worker];
-  const c10::DeviceGuard guard(model_->job().devices()[seats_[worker].endpoint]);
+  const c10::DeviceGuard guard(model_->job().dist().devices()[seats_[worker].endpoint]);
   if (meeting_ && ranks.empty()) {
     meeting_->stand_by();
   }
@@ -129,7 +129,7 @@ void Pass::run_worker(std::size_t worker, Body body) {
     ++rank;
   }
   own_sums_->reducer().close(worker);
-  if (std::cmp_less(worker, model_->job().threads())) {
+  if (std::cmp_less(worker, model_->job().workers().concurrency())) {
     own_sums_->reducer().sum_locally();
   }
 }
@@ -218,8 +218,8 @@ void Pass::sum_joined_model(const std::string& name) {
   for (std::size_t worker = 0; worker < slots_.size(); ++worker) {
     sums.reducer().close(worker);
   }
-  job.run_on_threads(std::min(job.threads(), std::ssize(slots_)),
-                     [&](std::int64_t /*worker*/) { sums.reducer().sum_locally(); });
+  job.workers().run(std::min(job.workers().concurrency(), std::ssize(slots_)),
+                    [&](std::int64_t /*worker*/) { sums.reducer().sum_locally(); });
   sums.reducer().sum_across_processes();
 }
 

@@ -61,8 +61,8 @@ Lease::Lease(ReplicatedModule& model, Seat seat, bool eval_mode)
   }
   copy_->reset_buffers(first_buffers_);
   first_buffer_versions_ = versions_of(first_buffers_);
-  for (std::size_t index = 0; !model.job().device().is_cpu() && index < first_buffers_.size();
-       ++index) {
+  for (std::size_t index = 0;
+       !model.job().dist().device().is_cpu() && index < first_buffers_.size(); ++index) {
     buffer_marks_.push_back(mark_of(copy_->buffer(index)));
   }
 

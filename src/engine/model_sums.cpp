@@ -177,7 +177,7 @@ Tensors ModelSums::take_gradients(Totals& totals) {
   };
   const bool irregular = any_of_kind(kDense) || any_of_kind(kSparse);
 
-  const c10::Device device = model_->job().device();
+  const c10::Device device = model_->job().dist().device();
   Tensors gradients(parameters.size());
   for (std::size_t parameter = 0; parameter < parameters.size(); ++parameter) {
     at::Tensor& gradient = gradients[parameter];

@@ -91,7 +91,7 @@ void ReplicaContext::record(const std::string& key, const at::Tensor& value) {
 }
 
 void ReplicaContext::trace(const char* stage, c10::function_ref<std::string()> value) {
-  if (job().trace() != nullptr) {
+  if (job().diagnostics().trace() != nullptr) {
     const OperatorLog mute;
     const std::string text = value();
     const at::Tensor bytes = at::empty({std::ssize(text)}, at::kByte);

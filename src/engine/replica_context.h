@@ -31,7 +31,7 @@ class ReplicaContext {
 
   std::int64_t rank() const { return rank_; }
   Range rows() const;
-  c10::Device device() const { return job().device_of(rank_); }
+  c10::Device device() const { return job().dist().device_of(rank_); }
   Runtime& job() const;
   /// The model that was called.
   const ReplicatedModule& model() const;

@@ -9,7 +9,7 @@
 namespace detddp::detail {
 
 ReplicaGroup::ReplicaGroup(Runtime& job, Range ranks)
-    : job_(&job), ranks_(ranks), free_turns_(job.threads()), stops_(ranks.size()) {}
+    : job_(&job), ranks_(ranks), free_turns_(job.workers().concurrency()), stops_(ranks.size()) {}
 
 void ReplicaGroup::enter() {
   std::unique_lock lock(mutex_);

@@ -22,12 +22,13 @@ std::shared_ptr<ReplicatedModule> ReplicatedModule::wrap(const std::shared_ptr<R
   }
   // The number of copies is layout, so they must not consume a stream. Replaying the master's
   // draws also gives them its random members that are neither parameters nor buffers.
-  Generator stream = job->generator("copy");
-  if (module && !module->parameters().empty() && job->drew_before_job() &&
-      job->main_generator().draws() == 0) {
-    job->notify("built early",
-                "DetDDP: the module was built before the Job, so its initial weights do not "
-                "follow from the seed; unless you load them, make the Job first");
+  Generator stream = job->rng().generator("copy");
+  if (module && !module->parameters().empty() && job->diagnostics().drew_before_job() &&
+      job->rng().main().draws() == 0) {
+    job->diagnostics().notify(
+        "built early",
+        "DetDDP: the module was built before the Job, so its initial weights do not "
+        "follow from the seed; unless you load them, make the Job first");
   }
   if (!module && factory) {
     stream = current_generator();
@@ -36,27 +37,26 @@ std::shared_ptr<ReplicatedModule> ReplicatedModule::wrap(const std::shared_ptr<R
   if (!module) {
     fail("DetDDP: the module is an empty holder or a null pointer; construct it first");
   }
-  if (!job->device().is_cpu()) {
-    module->to(job->device());
+  if (!job->dist().device().is_cpu()) {
+    module->to(job->dist().device());
   }
   auto model = std::make_shared<ReplicatedModule>(job, module, options);
-  model->member_->owner = model;
+  model->entry_->owner = model;
   model->take_weights_of_process_0();
   model->make_copies(factory, stream);
-  if (Trace* trace = job->trace()) {
+  if (Trace* trace = job->diagnostics().trace()) {
     trace->add_facts("recipe", "model " + model->name(), model->master_.fields());
   }
   return model;
 }
 
-std::shared_ptr<ReplicatedModule> ReplicatedModule::named(const Runtime& job,
-                                                          const std::string& name) {
-  const std::shared_ptr<Member> member = job.member("model", name);
-  if (!member) {
+std::shared_ptr<ReplicatedModule> ReplicatedModule::named(Runtime& job, const std::string& name) {
+  const std::shared_ptr<RngRegistry::Entry> entry = job.rng().find({"model", name});
+  if (!entry) {
     fail("DetDDP: another process used the model \"", name,
          "\", which this one no longer has; keep it alive in every process");
   }
-  return std::static_pointer_cast<ReplicatedModule>(member->owner.lock());
+  return std::static_pointer_cast<ReplicatedModule>(entry->owner.lock());
 }
 
 ReplicatedModule::ReplicatedModule(std::shared_ptr<Runtime> job, const ModulePtr& module,
@@ -64,11 +64,12 @@ ReplicatedModule::ReplicatedModule(std::shared_ptr<Runtime> job, const ModulePtr
     : job_(std::move(job)),
       batch_dim_(options.batch_dim()),
       gathers_(options.gathers()),
-      master_(module, job_->device()),
-      member_(job_->enrol("model", options.name())) {}
+      master_(module, job_->dist().device()),
+      entry_(job_->rng().add("model", options.name())) {}
 
 ReplicatedModule::~ReplicatedModule() {
-  if (job_->trace() == nullptr || job_->has_ended() || std::uncaught_exceptions() > 0) {
+  if (job_->diagnostics().trace() == nullptr || job_->has_ended() ||
+      std::uncaught_exceptions() > 0) {
     return;
   }
   try {
@@ -101,12 +102,12 @@ void ReplicatedModule::take_weights_of_process_0() {
 
 // Even a single thread gets a copy, so that a copy's quirks are the same on every layout.
 void ReplicatedModule::make_copies(const Factory& factory, const Generator& stream) {
-  for (const c10::Device& device : job_->devices()) {
+  for (const c10::Device& device : job_->dist().devices()) {
     mirrors_.emplace_back(master_, device);
   }
   const std::int64_t local_devices = std::ssize(mirrors_);
   const std::int64_t each = replicas_meet() ? job_->dist().ranks_by_device().front().size()
-                                            : job_->threads() / local_devices;
+                                            : job_->workers().concurrency() / local_devices;
   const std::int64_t count = each * local_devices;
   std::string obstacle;
   while (std::ssize(copies_) < count) {
@@ -137,8 +138,9 @@ void ReplicatedModule::make_copies(const Factory& factory, const Generator& stre
     fail(problem, ", and each GPU needs a copy", remedy);
   }
   if (count > 1) {
-    job_->notify("copies of " + name(),
-                 concat(problem, ", so its replicas run in turn on one thread", remedy));
+    job_->diagnostics().notify(
+        "copies of " + name(),
+        concat(problem, ", so its replicas run in turn on one thread", remedy));
   }
   copies_.clear();
   copies_.push_back(std::make_unique<ModuleReplica>(master_, mirrors_.front(), master_.parts()));
@@ -152,12 +154,12 @@ void ReplicatedModule::prepare_call() {
 void ReplicatedModule::advance(bool training) {
   position = training ? StreamPosition{position.steps + 1, 0}
                       : StreamPosition{position.steps, position.evaluations + 1};
-  member_->has_moved |= training;
+  entry_->has_advanced |= training;
 }
 
 Generator ReplicatedModule::generator(std::int64_t rank, bool training) const {
-  Generator generator = training ? job_->generator("train/" + name(), rank)
-                                 : job_->generator("eval/" + name(), rank, position.steps);
+  Generator generator = training ? job_->rng().generator("train/" + name(), rank)
+                                 : job_->rng().generator("eval/" + name(), rank, position.steps);
   generator.seek(training ? position.steps : position.evaluations);
   return generator;
 }

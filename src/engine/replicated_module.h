@@ -39,7 +39,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
                                                 ModulePtr module, const Factory& factory,
                                                 const DetDDPOptions& options);
   /// Throws `Error` if the job has no model of this name.
-  static std::shared_ptr<ReplicatedModule> named(const Runtime& job, const std::string& name);
+  static std::shared_ptr<ReplicatedModule> named(Runtime& job, const std::string& name);
 
   ReplicatedModule(std::shared_ptr<Runtime> job, const ModulePtr& module,
                    const DetDDPOptions& options);
@@ -50,7 +50,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   ReplicatedModule& operator=(const ReplicatedModule&) = delete;
 
   Runtime& job() const { return *job_; }
-  const std::string& name() const { return member_->name; }
+  const std::string& name() const { return entry_->name; }
   std::int64_t batch_dim() const { return batch_dim_; }
   bool gathers() const { return gathers_; }
   /// Whether replicas wait for each other, so that each needs a thread and a copy.
@@ -88,7 +88,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   std::int64_t batch_dim_;
   bool gathers_;
   Master master_;
-  std::shared_ptr<Member> member_;
+  std::shared_ptr<RngRegistry::Entry> entry_;
   /// By endpoint.
   std::vector<DeviceParameters> mirrors_;
   std::vector<std::unique_ptr<ModuleReplica>> copies_;

@@ -22,7 +22,7 @@ std::string trace_key(const char* stage, std::int64_t rank) {
 
 StepTrace::StepTrace(const ReplicatedModule& model, const char* call, const BatchShape& shape,
                      const std::optional<StreamPosition>& resumes)
-    : model_(&model), trace_(model.job().trace()) {
+    : model_(&model), trace_(model.job().diagnostics().trace()) {
   if (trace_ == nullptr) {
     return;
   }
@@ -35,7 +35,7 @@ StepTrace::StepTrace(const ReplicatedModule& model, const char* call, const Batc
              shape.epoch,
              shape.index};
   if (!resumes) {
-    record_.stages["main stream"]["draws"] = concat(model.job().main_generator().draws());
+    record_.stages["main stream"]["draws"] = concat(model.job().rng().main().draws());
     for (const auto& [name, tensor] : model.master().parameters().tensors) {
       add("weights", model, name, tensor);
     }

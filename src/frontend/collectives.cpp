@@ -49,7 +49,7 @@ std::string problem_with(at::TensorList values, Range ranks) {
 Forms announce(Runtime& job, const std::string& what, at::TensorList values) {
   job.check_caller(what);
   WireWriter writer;
-  writer.text(problem_with(values, job.ranks()));
+  writer.text(problem_with(values, job.dist().ranks()));
   for (const at::Tensor& value : values) {
     const bool plain = value.defined() && !value.is_nested();
     writer.integer(plain ? value.dim() : -1);
@@ -62,7 +62,7 @@ Forms announce(Runtime& job, const std::string& what, at::TensorList values) {
   Forms forms;
   std::int64_t process = 0;
   for (const std::string& message :
-       job.process_group().all_gather(job.call(what), writer.bytes())) {
+       job.process_group().all_gather(job.fingerprint(what), writer.bytes())) {
     WireReader reader(message);
     if (const std::string_view problem = reader.text(); !problem.empty()) {
       fail(what, ": process ", process, " ", problem);
@@ -110,8 +110,8 @@ Total total(Runtime& job, const std::string& what, at::TensorList values) {
   detail::Reducer reducer(plan, job.dist(), workers);
   for (std::size_t worker = 0; worker < workers.size(); ++worker) {
     for (std::int64_t rank = workers[worker].begin; rank < workers[worker].end; ++rank) {
-      if (const at::Tensor& value = values[rank - job.ranks().begin]; value.defined()) {
-        reducer.add(worker, 0, rank, value.detach().to(job.device_of(rank)));
+      if (const at::Tensor& value = values[rank - job.dist().ranks().begin]; value.defined()) {
+        reducer.add(worker, 0, rank, value.detach().to(job.dist().device_of(rank)));
       }
     }
     reducer.close(worker);
@@ -153,8 +153,8 @@ std::vector<at::Tensor> all_gather(const Job& job, at::TensorList values) {
     if (!form) {
       continue;
     }
-    const bool own = state.ranks().contains(rank);
-    all[rank] = copy_of(own ? values[rank - state.ranks().begin] : at::Tensor(), *form);
+    const bool own = state.dist().ranks().contains(rank);
+    all[rank] = copy_of(own ? values[rank - state.dist().ranks().begin] : at::Tensor(), *form);
     const auto bytes = detail::elements<std::byte>(all[rank]);
     if (!own) {
       transfers.receives.push_back({state.dist().topology().owner_of(rank), bytes});
@@ -177,10 +177,10 @@ std::vector<at::Tensor> all_gather(const Job& job, at::TensorList values) {
 
 at::Tensor broadcast(const Job& job, const at::Tensor& value, std::int64_t rank) {
   Runtime& state = *Runtime::of(job);
-  const bool own = state.ranks().contains(rank);
-  std::vector<at::Tensor> values(state.ranks().size());
+  const bool own = state.dist().ranks().contains(rank);
+  std::vector<at::Tensor> values(state.dist().ranks().size());
   if (own) {
-    values[rank - state.ranks().begin] = value;
+    values[rank - state.dist().ranks().begin] = value;
   }
   const Forms forms = announce(state, concat("broadcast from rank ", rank), values);
   detail::check_range("broadcast: rank", rank, 0, job.replicas() - 1);
@@ -197,7 +197,7 @@ at::Tensor broadcast(const Job& job, const at::Tensor& value, std::int64_t rank)
 void barrier(const Job& job) {
   Runtime& state = *Runtime::of(job);
   state.check_caller("barrier");
-  state.process_group().agree(state.call("barrier"));
+  state.process_group().agree(state.fingerprint("barrier"));
 }
 
 }  // namespace detddp

@@ -35,7 +35,8 @@ at::Tensor scalar(double value) {
 
 detail::StepOptions options_for(const char* what, detail::Runtime& job, const BatchShape& shape) {
   job.check_caller(what);
-  if (shape.size < 1 || shape.replicas != job.options().replicas() || shape.ranks != job.ranks()) {
+  if (shape.size < 1 || shape.replicas != job.options().replicas() ||
+      shape.ranks != job.dist().ranks()) {
     fail(what, ": the batch was not made for this Job; take it from detddp::make_data_loader, ",
          "make_batch or scatter");
   }
@@ -245,7 +246,7 @@ void DetDDPBase::step(torch::optim::Optimizer& optimizer) {
   if (model_->accumulation != nullptr) {
     fail("DetDDP::step was called inside accumulate, which writes .grad at its end; step after it");
   }
-  detail::fused_step(model_->job(), optimizer);
+  detail::fused_step(model_->job().workers(), optimizer);
 }
 
 Metrics DetDDPBase::run_evaluation(const BatchShape& shape,

@@ -68,7 +68,7 @@ std::int64_t rows_of(const Tensors& inputs, std::int64_t dim) {
 // A stock loader without workers draws from the main stream for each sample, and slices may be
 // uneven. The processes are part of this form's recipe, so all may skip to the furthest position.
 std::int64_t rows_in_all_processes(Runtime& job, std::int64_t rows) {
-  Generator& main = job.main_generator();
+  Generator& main = job.rng().main();
   const std::string own =
       WireWriter().integer(rows).integer(static_cast<std::int64_t>(main.draws())).bytes();
   std::int64_t total = 0;
@@ -289,7 +289,8 @@ Tensors drop_in_forward(ReplicatedModule& model, const Tensors& inputs,
   if (training) {
     stop_if_asked(model);
   }
-  const Range ranks{job.ranks().begin, std::min(job.ranks().end, job.ranks().begin + rows)};
+  const Range ranks{job.dist().ranks().begin,
+                    std::min(job.dist().ranks().end, job.dist().ranks().begin + rows)};
 
   const auto forwarded = c10::make_intrusive<Forwarded>();
   forwarded->model = model.shared_from_this();
@@ -323,9 +324,10 @@ Tensors drop_in_forward(ReplicatedModule& model, const Tensors& inputs,
   });
 
   Tensors joined = join(forwarded->shards, model.batch_dim());
-  if (training && !std::exchange(model.trained_by_forward, true) && job.trace() != nullptr) {
-    job.trace()->add_facts("recipe", kForward,
-                           {{"processes", concat(job.process_group().processes())}});
+  if (training && !std::exchange(model.trained_by_forward, true) &&
+      job.diagnostics().trace() != nullptr) {
+    job.diagnostics().trace()->add_facts("recipe", kForward,
+                                         {{"processes", concat(job.process_group().processes())}});
   }
   pass.commit();
   return differentiable ? attach({std::move(joined), {}, forwarded}, inputs) : joined;

@@ -30,15 +30,16 @@ std::int64_t available_gpus() {
 // What a job changes in its thread and process.
 struct Job::Session {
   explicit Session(detail::Runtime& job)
-      : settings(job.options(), job.trace() != nullptr && job.trace()->logs_operators()),
+      : settings(job.options(), job.diagnostics().trace() != nullptr &&
+                                    job.diagnostics().trace()->logs_operators()),
         cache(job.options().cache_bytes()),
         pin(job.options().intra_op_threads()),
-        main_stream(job.main_generator()) {
-    if (!job.device().is_cpu()) {
+        main_stream(job.rng().main()) {
+    if (!job.dist().device().is_cpu()) {
       // In this order, so that a decomposition is tried before a rejection.
       detail::install_rejection_messages();
       detail::install_decompositions();
-      device.reset_device(job.device());
+      device.reset_device(job.dist().device());
       // The backward pass of DetDDP::forward must run on this thread, not on the GPU's own.
       c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
     }
@@ -73,7 +74,7 @@ Job::Job(const JobOptions& options) {
     throw;
   }
   detail::watch_global_draws([state = state_](const std::string& op) {
-    state->notify(
+    state->diagnostics().notify(
         "global generator",
         op + " drew from LibTorch's global generator, which the seed does not control; if a stock "
              "loader's worker did, use detddp::make_data_loader, and in a thread of your own, open "
@@ -88,9 +89,9 @@ Job::~Job() {
     state_->end(detail::concat("process ", process(),
                                unwinding ? " threw an exception and left the job; see its output"
                                          : " ended its Job early; all must take the same steps"));
-    state_->report_hazards();
+    state_->diagnostics().report_hazards();
     if (!unwinding) {
-      state_->report_unused_slice();
+      state_->diagnostics().report_unused_slice();
     }
   } catch (const std::exception& error) {
     std::cerr << "detddp: " << error.what() << '\n';
@@ -100,14 +101,14 @@ Job::~Job() {
 }
 
 const JobOptions& Job::options() const { return state_->options(); }
-const std::vector<c10::Device>& Job::devices() const { return state_->devices(); }
+const std::vector<c10::Device>& Job::devices() const { return state_->dist().devices(); }
 std::int64_t Job::process() const { return state_->process_group().process(); }
 std::int64_t Job::processes() const { return state_->process_group().processes(); }
-Range Job::local_ranks() const { return state_->ranks(); }
-std::int64_t Job::threads() const { return state_->threads(); }
+Range Job::local_ranks() const { return state_->dist().ranks(); }
+std::int64_t Job::threads() const { return state_->workers().concurrency(); }
 
 Generator Job::generator(std::string_view name, std::uint64_t epoch) const {
-  return state_->generator(detail::concat("user/", name), 0, epoch);
+  return state_->rng().generator(detail::concat("user/", name), 0, epoch);
 }
 
 }  // namespace detddp

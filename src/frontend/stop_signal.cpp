@@ -45,8 +45,9 @@ StopSignal::~StopSignal() {
 int StopSignal::received() const {
   detail::Runtime& job = *state_->job;
   job.check_caller("StopSignal::received");
-  for (const std::string& message : job.process_group().all_gather(
-           job.call("StopSignal::received"), detail::WireWriter().integer(last_signal).bytes())) {
+  for (const std::string& message :
+       job.process_group().all_gather(job.fingerprint("StopSignal::received"),
+                                      detail::WireWriter().integer(last_signal).bytes())) {
     if (const std::int64_t signal = detail::WireReader(message).integer(); signal != 0) {
       return static_cast<int>(signal);
     }

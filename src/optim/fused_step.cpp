@@ -1,6 +1,7 @@
 #include "optim/fused_step.h"
 
 #include <c10/util/flat_hash_map.h>
+#include <detddp/range.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>
@@ -93,7 +94,7 @@ bool weights_overlap(const std::vector<Update>& updates) {
 
 }  // namespace
 
-void fused_step(Runtime& job, torch::optim::Optimizer& optimizer) {
+void fused_step(WorkerPool& workers, torch::optim::Optimizer& optimizer) {
   const at::NoGradGuard no_grad;
   const auto updates = plan_updates(optimizer);
   if (!updates) {
@@ -114,13 +115,13 @@ void fused_step(Runtime& job, torch::optim::Optimizer& optimizer) {
     torch::autograd::impl::bump_version(update.weight);
   }
 
-  const std::int64_t threads = std::min(job.threads(), elements / (2 * kChunk));
+  const std::int64_t threads = std::min(workers.concurrency(), elements / (2 * kChunk));
   if (threads < 2 || weights_overlap(*updates)) {
     std::ranges::for_each(chunks, apply_chunk);
     return;
   }
   std::atomic<std::size_t> next = 0;
-  job.run_on_threads(threads, [&](std::int64_t /*thread*/) {
+  workers.run(threads, [&](std::int64_t /*thread*/) {
     for (std::size_t index = next++; index < chunks.size(); index = next++) {
       apply_chunk(chunks[index]);
     }

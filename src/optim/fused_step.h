@@ -2,12 +2,12 @@
 
 #include <torch/optim/optimizer.h>
 
-#include "runtime/runtime.h"
+#include "runtime/worker_pool.h"
 
 namespace detddp::detail {
 
 /// One step of stock SGD, Adam or AdamW, in one pass over memory on the job's threads. Any other
 /// optimizer takes its own `step()`.
-void fused_step(Runtime& job, torch::optim::Optimizer& optimizer);
+void fused_step(WorkerPool& workers, torch::optim::Optimizer& optimizer);
 
 }  // namespace detddp::detail
