@@ -31,14 +31,14 @@ at::Tensor in_form_of(const at::Tensor& original, c10::Device device) {
 }  // namespace
 
 void DeviceParameters::refresh() {
-  follow(master_->parameters(), parameters_);
-  follow(master_->buffers(), buffers_);
+  follow(originals_->parameters(), parameters_);
+  follow(originals_->buffers(), buffers_);
 }
 
-void DeviceParameters::follow(const UniqueTensors& originals, Tensors& own) const {
-  own.resize(originals.size());
+void DeviceParameters::follow(const UniqueTensors& list, Tensors& own) const {
+  own.resize(list.size());
   for (std::size_t index = 0; index < own.size(); ++index) {
-    const at::Tensor& original = originals[index].tensor;
+    const at::Tensor& original = list[index].tensor;
     if (original.device() == device_) {
       own[index] = original;
       continue;

@@ -6,11 +6,12 @@
 
 namespace detddp::detail {
 
-/// The master's parameters and buffers on one device: on its own, the tensors themselves, and on
-/// another GPU, copies that all the replicas there share.
+/// The wrapped module's parameters and buffers on one device: on its own, the tensors themselves,
+/// and on another GPU, copies that all the replicas there share.
 class DeviceParameters {
  public:
-  DeviceParameters(const Master& master, c10::Device device) : master_(&master), device_(device) {
+  DeviceParameters(const ParameterSet& originals, c10::Device device)
+      : originals_(&originals), device_(device) {
     refresh();
   }
 
@@ -22,9 +23,9 @@ class DeviceParameters {
   void refresh();
 
  private:
-  void follow(const UniqueTensors& originals, Tensors& own) const;
+  void follow(const UniqueTensors& list, Tensors& own) const;
 
-  const Master* master_;
+  const ParameterSet* originals_;
   c10::Device device_;
   Tensors parameters_;
   Tensors buffers_;

@@ -34,19 +34,18 @@ at::Tensor joined(const RunningStatistics& layer, const BufferAt& buffer_at) {
 
 // A layer's statistics travel as one float64 vector: the shard's size, then each buffer times it.
 // A GPU finds out itself whether the layer ran, and if not, its replica has the weight 0.
-at::Tensor pack_statistics(const RunningStatistics& layer, const Lease& lease, double samples) {
-  const at::Tensor now =
-      joined(layer, [&](std::size_t index) { return lease.copy().buffer(index); });
+at::Tensor pack_statistics(const RunningStatistics& layer, const ReplicaBuffers& own,
+                           double samples) {
+  const at::Tensor now = joined(layer, [&](std::size_t index) { return own[index]; });
   at::Tensor weight = at::full({1}, samples, now.options());
   if (!now.is_cpu()) {
-    weight *=
-        now.ne(joined(layer, [&](std::size_t index) { return lease.first_buffer(index); })).any();
+    weight *= now.ne(joined(layer, [&](std::size_t index) { return own.initial(index); })).any();
   }
   return at::cat({weight, now * weight});
 }
 
 void unpack_statistics(const at::Tensor& packed, const RunningStatistics& layer,
-                       const Master& master) {
+                       const ParameterSet& master) {
   const at::Tensor weight = packed.narrow(0, 0, 1);
   at::Tensor means = packed.slice(0, 1) / weight;
   if (!packed.is_cpu()) {
@@ -78,12 +77,12 @@ ModelSums::ModelSums(ReplicatedModule& model, bool gradients, bool buffers,
       reducer_(plan_, model.job().dist(), workers) {}
 
 std::vector<TensorSpec> ModelSums::choose_summands(bool gradients, bool buffers) {
-  const Master& master = model_->master();
+  const ParameterSet& master = model_->master();
   std::vector<TensorSpec> specs;
   // Last parameter first: that is roughly the order in which backward delivers them.
   for (std::size_t parameter = gradient_summand_.size(); gradients && parameter-- > 0;) {
     const at::Tensor& tensor = master.parameters()[parameter].tensor;
-    if (tensor.requires_grad() && !master.expects_sparse_gradient(parameter)) {
+    if (tensor.requires_grad() && !master.has_sparse_gradient(parameter)) {
       gradient_summand_[parameter] = specs.size();
       specs.push_back(TensorSpec::like(tensor));
     }
@@ -142,7 +141,7 @@ void ModelSums::close_gradient(std::size_t worker, std::size_t parameter) {
 }
 
 void ModelSums::add_buffers(std::size_t worker, std::int64_t rank, std::int64_t samples,
-                            const Lease& lease, NamedSums& tally) {
+                            const ReplicaBuffers& own, NamedSums& tally) {
   const UniqueTensors& buffers = model_->master().buffers();
   std::vector<bool> averaged(buffers.size());
   for (std::size_t index = 0; index < averaged_.size(); ++index) {
@@ -150,21 +149,21 @@ void ModelSums::add_buffers(std::size_t worker, std::int64_t rank, std::int64_t 
     std::int64_t count = 1;
     for (const std::size_t buffer : members) {
       averaged[buffer] = true;
-      count += lease.copy().buffer(buffer).numel();
+      count += own[buffer].numel();
     }
     const TensorSpec& spec = plan_.specs[first_averaged_ + index];
     if (count != spec.count()) {
       fail("it resized the running statistics \"", buffers[members.front()].name,
            "\", which cannot be averaged then; use BatchNormPolicy::Broadcast");
     }
-    if (std::ranges::any_of(members, std::bind_front(&Lease::changed_buffer, &lease))) {
+    if (std::ranges::any_of(members, std::bind_front(&ReplicaBuffers::has_changed, &own))) {
       reducer_.add(worker, first_averaged_ + index, rank,
-                   pack_statistics(averaged_[index], lease, static_cast<double>(samples)));
+                   pack_statistics(averaged_[index], own, static_cast<double>(samples)));
     }
   }
   for (std::size_t buffer = 0; rank == 0 && buffer < buffers.size(); ++buffer) {
-    if (!averaged[buffer] && lease.changed_buffer(buffer)) {
-      tally.add(key(kBuffer, buffers[buffer]), 0, lease.copy().buffer(buffer).detach().clone());
+    if (!averaged[buffer] && own.has_changed(buffer)) {
+      tally.add(key(kBuffer, buffers[buffer]), 0, own[buffer].detach().clone());
     }
   }
 }
@@ -201,7 +200,7 @@ Tensors ModelSums::take_gradients(Totals& totals) {
 
 // Through variable_data, since a batchnorm layer of the master's own would not bump a version.
 void ModelSums::write_buffers(const Totals& totals) {
-  const Master& master = model_->master();
+  const ParameterSet& master = model_->master();
   for (std::size_t index = 0; index < averaged_.size(); ++index) {
     if (const at::Tensor packed = reducer_.take(first_averaged_ + index); packed.defined()) {
       unpack_statistics(packed, averaged_[index], master);

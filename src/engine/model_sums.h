@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "engine/lease.h"
 #include "engine/named_sums.h"
 #include "engine/reducer.h"
+#include "engine/replica_buffers.h"
 #include "engine/replicated_module.h"
 
 namespace detddp::detail {
@@ -35,8 +35,8 @@ class ModelSums {
   void add_gradient(std::size_t worker, std::int64_t rank, std::size_t parameter,
                     at::Tensor gradient, NamedSums& tally);
   void close_gradient(std::size_t worker, std::size_t parameter);
-  void add_buffers(std::size_t worker, std::int64_t rank, std::int64_t samples, const Lease& lease,
-                   NamedSums& tally);
+  void add_buffers(std::size_t worker, std::int64_t rank, std::int64_t samples,
+                   const ReplicaBuffers& own, NamedSums& tally);
 
   // Once the sums are complete:
 

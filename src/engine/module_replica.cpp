@@ -1,35 +1,52 @@
 #include "engine/module_replica.h"
 
-#include <torch/csrc/autograd/function_hook.h>
+#include <ATen/TensorOperators.h>
+#include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>
+#include <utility>
 
-#include "support/dense.h"
+#include "engine/tensor_spec.h"
+#include "support/error.h"
 
 namespace detddp::detail {
 namespace {
 
 class GradientHook final : public torch::autograd::PostAccumulateGradHook {
  public:
-  GradientHook(const ModuleReplica& copy, std::size_t parameter)
-      : copy_(&copy), parameter_(parameter) {}
+  GradientHook(const std::function<void(std::size_t)>& hook, std::size_t parameter)
+      : hook_(&hook), parameter_(parameter) {}
 
   void operator()(const at::Tensor& /*leaf*/) override {
-    if (copy_->on_gradient) {
-      copy_->on_gradient(parameter_);
+    if (*hook_) {
+      (*hook_)(parameter_);
     }
   }
 
  private:
-  const ModuleReplica* copy_;
+  const std::function<void(std::size_t)>* hook_;
   std::size_t parameter_;
 };
 
-std::vector<Tensors> group(const std::vector<NamedTensor>& own, const UniqueTensors& of_master) {
-  std::vector<Tensors> groups(of_master.size());
+// Tensors made in inference mode could not become a module's.
+class OutsideInferenceMode {
+ public:
+  OutsideInferenceMode() {
+    if (c10::InferenceMode::is_enabled()) {
+      guard_.emplace(false);
+    }
+  }
+
+ private:
+  std::optional<c10::InferenceMode> guard_;
+};
+
+std::vector<Tensors> group_by_original(const std::vector<NamedTensor>& own,
+                                       const UniqueTensors& originals) {
+  std::vector<Tensors> groups(originals.size());
   for (std::size_t position = 0; position < own.size(); ++position) {
-    Tensors& tensors = groups[of_master.index_of[position]];
+    Tensors& tensors = groups[originals.index_of[position]];
     const at::Tensor& tensor = own[position].tensor;
     if (std::ranges::none_of(tensors, [&](const at::Tensor& t) { return t.is_same(tensor); })) {
       tensors.push_back(tensor);
@@ -45,29 +62,28 @@ bool same_view(const at::Tensor& a, const at::Tensor& b) {
 
 }  // namespace
 
-ModuleReplica::ModuleReplica(const Master& master, const DeviceParameters& mirror,
-                             const ModuleParts& parts)
-    : mirror_(&mirror),
-      is_master_(parts.modules.front().module == master.root()),
-      leaves_(group(parts.parameters, master.parameters())),
-      buffers_(group(parts.buffers, master.buffers())) {
-  for (const NamedModule& layer : parts.modules) {
-    modules_.push_back(layer.module);
-  }
+ModuleReplica::ModuleReplica(ModuleAdapter& original, const ParameterSet& originals,
+                             const DeviceParameters& values, std::unique_ptr<ModuleAdapter> copy)
+    : original_(&original),
+      originals_(&originals),
+      values_(&values),
+      copy_(std::move(copy)),
+      leaves_(group_by_original(module().parameters(), originals.parameters())),
+      buffers_(originals, group_by_original(module().buffers(), originals.buffers())) {
   for (std::size_t parameter = 0; parameter < leaves_.size(); ++parameter) {
     for (const at::Tensor& leaf : leaves_[parameter]) {
       parameter_of_.emplace(leaf.unsafeGetTensorImpl(), parameter);
-      if (!is_master_) {
-        // The master's hooks run once, on the sum.
+      if (!is_original()) {
+        // A factory may have registered the user's hooks, which run once, on the sum.
         torch::autograd::impl::clear_hooks(leaf);
+        torch::autograd::impl::set_post_acc_grad_hooks(
+            leaf, leaves_[parameter].size() == 1
+                      ? std::make_unique<GradientHook>(gradient_hook_, parameter)
+                      : nullptr);
       }
     }
-    if (!is_master_ && leaves_[parameter].size() == 1) {
-      torch::autograd::impl::set_post_acc_grad_hooks(
-          leaves_[parameter].front(), std::make_unique<GradientHook>(*this, parameter));
-    }
   }
-  follow_parameters(master);
+  follow_parameters();
 }
 
 std::optional<std::size_t> ModuleReplica::parameter_of(const at::Tensor& leaf) const {
@@ -75,11 +91,11 @@ std::optional<std::size_t> ModuleReplica::parameter_of(const at::Tensor& leaf) c
   return found != parameter_of_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-void ModuleReplica::follow_parameters(const Master& master) {
+void ModuleReplica::follow_parameters() {
   for (std::size_t parameter = 0; parameter < leaves_.size(); ++parameter) {
-    const at::Tensor& original = master.parameters()[parameter].tensor;
+    const at::Tensor& original = originals_->parameters()[parameter].tensor;
     for (const at::Tensor& leaf : leaves_[parameter]) {
-      if (const at::Tensor& values = mirror_->parameters()[parameter]; !same_view(leaf, values)) {
+      if (const at::Tensor& values = values_->parameters()[parameter]; !same_view(leaf, values)) {
         leaf.set_data(values.variable_data());
       }
       if (leaf.requires_grad() != original.requires_grad()) {
@@ -89,59 +105,87 @@ void ModuleReplica::follow_parameters(const Master& master) {
   }
 }
 
-std::vector<bool> ModuleReplica::modes() const {
-  std::vector<bool> training;
-  training.reserve(modules_.size());
-  for (const ModulePtr& module : modules_) {
-    training.push_back(module->is_training());
-  }
-  return training;
+void ModuleReplica::swap_state(const at::Tensor& parameter, AutogradState& state) {
+  torch::autograd::AutogradMeta& meta =
+      *torch::autograd::impl::materialize_autograd_meta(parameter);
+  std::swap(parameter.mutable_grad(), state.gradient);
+  std::swap(meta.hooks_, state.hooks);
 }
 
-// train() reaches a module's children too, but they come later in the list and are put right then.
-void ModuleReplica::set_modes(const std::vector<bool>& training) {
-  for (std::size_t index = 0; index < modules_.size(); ++index) {
-    if (modules_[index]->is_training() != training[index]) {
-      modules_[index]->train(training[index]);
+void ModuleReplica::begin(bool eval_mode) {
+  const OutsideInferenceMode outside;
+  original_modes_ = original_->modes();
+  if (is_original()) {
+    original_buffers_ = buffers_.save();
+    for (const NamedTensor& parameter : originals_->parameters()) {
+      swap_state(parameter.tensor, original_states_.emplace_back());
+    }
+    buffers_.reset(original_buffers_);
+  } else {
+    follow_parameters();
+    buffers_.reset(values_->buffers());
+  }
+  module().set_modes(eval_mode ? std::vector<bool>(original_modes_.size()) : original_modes_);
+
+  versions_.clear();
+  std::ranges::transform(leaves_, std::back_inserter(versions_), sum_of_versions);
+}
+
+void ModuleReplica::end() {
+  const OutsideInferenceMode outside;
+  gradient_hook_ = nullptr;
+  for (Tensors& leaves : leaves_) {
+    for (at::Tensor& leaf : leaves) {
+      leaf.mutable_grad().reset();
     }
   }
-}
-
-// Never a write in place: a graph may have saved the old value, and would refuse a changed one.
-void ModuleReplica::bind_buffer(std::size_t index, const at::Tensor& data) {
-  for (const at::Tensor& buffer : buffers_[index]) {
-    buffer.set_data(data);
-    buffer.unsafeGetTensorImpl()->set_version_counter(
-        data.unsafeGetTensorImpl()->version_counter());
+  if (is_original()) {
+    for (std::size_t parameter = 0; parameter < original_states_.size(); ++parameter) {
+      swap_state(leaves_[parameter].front(), original_states_[parameter]);
+    }
+    original_states_.clear();
+    buffers_.restore(std::exchange(original_buffers_, {}));
+    original_->set_modes(original_modes_);
   }
 }
 
-void ModuleReplica::reset_buffers(std::span<const at::Tensor> values) {
-  for (std::size_t index = 0; index < buffers_.size(); ++index) {
-    const at::Tensor& value = values[index];
-    // On a GPU, a copy costs less than waiting for a comparison.
-    if (buffers_lent_ || !value.is_cpu() || buffer(index).strides() != value.strides() ||
-        !same_bits(buffer(index), value)) {
-      bind_buffer(index, value.variable_data().clone());
+void ModuleReplica::set_gradient_hook(std::function<void(std::size_t parameter)> hook) {
+  gradient_hook_ = std::move(hook);
+}
+
+bool ModuleReplica::has_gradients() const {
+  return std::ranges::any_of(leaves_, [](const Tensors& leaves) {
+    return std::ranges::any_of(leaves,
+                               [](const at::Tensor& leaf) { return leaf.grad().defined(); });
+  });
+}
+
+at::Tensor ModuleReplica::take_gradient(std::size_t parameter) {
+  at::Tensor total;
+  for (at::Tensor& leaf : leaves_[parameter]) {
+    at::Tensor gradient = std::exchange(leaf.mutable_grad(), {});
+    if (!total.defined()) {
+      total = std::move(gradient);
+    } else if (gradient.defined()) {
+      gradient = gradient.to(sum_type(gradient.scalar_type()));
+      total = total.is_sparse() ? gradient + total : total + gradient;
     }
   }
-  buffers_lent_ = false;
+  return total;
 }
 
-Tensors ModuleReplica::lend_buffers() {
-  Tensors lent;
-  for (std::size_t index = 0; index < buffers_.size(); ++index) {
-    lent.push_back(buffer(index).tensor_data());
+void ModuleReplica::check_shared_tensors() const {
+  if (buffers_.initial_was_written()) {
+    fail(
+        "a callback changed the wrapped module's own buffers; call replica->forward, not the "
+        "module that you wrapped");
   }
-  buffers_lent_ = true;
-  return lent;
-}
-
-void ModuleReplica::restore_buffers(std::span<const at::Tensor> lent) {
-  for (std::size_t index = 0; index < buffers_.size(); ++index) {
-    bind_buffer(index, lent[index]);
+  for (std::size_t parameter = 0; parameter < versions_.size(); ++parameter) {
+    if (sum_of_versions(leaves_[parameter]) != versions_[parameter]) {
+      fail("it wrote to the parameter \"", originals_->parameters()[parameter].name,
+           "\", which all replicas share; change weights between calls, or make it a buffer");
+    }
   }
-  buffers_lent_ = true;
 }
 
 }  // namespace detddp::detail

@@ -1,59 +1,78 @@
 #pragma once
 
 #include <c10/util/flat_hash_map.h>
+#include <torch/csrc/autograd/function_hook.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "engine/device_parameters.h"
+#include "engine/replica_buffers.h"
 
 namespace detddp::detail {
 
-/// The module that one thread computes with: parameters that are leaves of their own over its
-/// mirror's memory, and private buffers. Parts go by the master's indices.
+/// The copy of a module that one worker computes with, for one replica after another.
+///
+/// Its parameters are autograd leaves of their own over the memory of `DeviceParameters`, since
+/// concurrent backward passes into one leaf race. Its buffers are private.
 class ModuleReplica {
  public:
-  /// `parts` match the master's, name by name. They may be the master's own.
-  ModuleReplica(const Master& master, const DeviceParameters& mirror, const ModuleParts& parts);
+  /// Without a `copy`, it computes with the wrapped module itself.
+  ModuleReplica(ModuleAdapter& original, const ParameterSet& originals,
+                const DeviceParameters& values, std::unique_ptr<ModuleAdapter> copy);
   ModuleReplica(const ModuleReplica&) = delete;
   ModuleReplica& operator=(const ModuleReplica&) = delete;
   ~ModuleReplica() = default;
 
-  torch::nn::Module& root() const { return *modules_.front(); }
-  const DeviceParameters& mirror() const { return *mirror_; }
-  bool is_master() const { return is_master_; }
-
-  /// More than one if the master ties what this copy does not.
-  Tensors& leaves(std::size_t parameter) { return leaves_[parameter]; }
+  ModuleAdapter& module() const { return is_original() ? *original_ : *copy_; }
+  bool is_original() const { return copy_ == nullptr; }
+  ReplicaBuffers& buffers() { return buffers_; }
+  /// The index of the parameter that `leaf` stands for.
   std::optional<std::size_t> parameter_of(const at::Tensor& leaf) const;
-  const at::Tensor& buffer(std::size_t index) const { return buffers_[index].front(); }
 
-  void follow_parameters(const Master& master);
-  std::vector<bool> modes() const;
-  void set_modes(const std::vector<bool>& training);
+  /// Makes the copy as the wrapped module is, whichever replica used it last.
+  void begin(bool eval_mode);
+  /// Drops the gradients. For the wrapped module itself, puts back all that the replica changed.
+  void end();
 
-  /// Gives each buffer the value in `values`, in memory that nothing else refers to.
-  void reset_buffers(std::span<const at::Tensor> values);
-  /// The buffers' memory and version counters, which a graph that outlives its turn has saved.
-  Tensors lend_buffers();
-  void restore_buffers(std::span<const at::Tensor> lent);
+  /// Until `end`, `hook` is called during backward when a parameter's only leaf has its gradient.
+  void set_gradient_hook(std::function<void(std::size_t parameter)> hook);
+  bool has_gradients() const;
+  /// Removes the gradient from the parameter's leaves. Undefined if there is none.
+  at::Tensor take_gradient(std::size_t parameter);
 
-  /// If set, it is called during backward when a parameter's only leaf has its gradient.
-  std::function<void(std::size_t parameter)> on_gradient;
+  /// Throws `Error` if a tensor that all replicas share has been written to since `begin`.
+  void check_shared_tensors() const;
 
  private:
-  void bind_buffer(std::size_t index, const at::Tensor& data);
+  /// What a parameter of the wrapped module had before a replica computed with it.
+  struct AutogradState {
+    at::Tensor gradient;
+    std::vector<std::unique_ptr<torch::autograd::FunctionPreHook>> hooks;
+  };
 
-  const DeviceParameters* mirror_;
-  bool is_master_;
-  std::vector<ModulePtr> modules_;
+  void follow_parameters();
+  static void swap_state(const at::Tensor& parameter, AutogradState& state);
+
+  ModuleAdapter* original_;
+  const ParameterSet* originals_;
+  const DeviceParameters* values_;
+  std::unique_ptr<ModuleAdapter> copy_;
+  /// By parameter. There are several if the wrapped module ties what this copy does not.
   std::vector<Tensors> leaves_;
-  std::vector<Tensors> buffers_;
   ska::flat_hash_map<const void*, std::size_t> parameter_of_;
-  bool buffers_lent_ = true;
+  ReplicaBuffers buffers_;
+
+  // From `begin` to `end`:
+  std::function<void(std::size_t parameter)> gradient_hook_;
+  std::vector<std::int64_t> versions_;
+  std::vector<bool> original_modes_;
+  Tensors original_buffers_;
+  std::vector<AutogradState> original_states_;
 };
 
 }  // namespace detddp::detail

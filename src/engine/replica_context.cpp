@@ -48,8 +48,8 @@ Tensors ReplicaContext::meet(const std::string& place, at::Tensor value,
 
 ModuleReplica& ReplicaContext::copy_of(ReplicatedModule& model) {
   for (const Use& use : uses_) {
-    if (&use.lease.model() == &model) {
-      return use.lease.copy();
+    if (use.model == &model) {
+      return *use.copy;
     }
   }
   if (&model.job() != &job()) {
@@ -65,17 +65,17 @@ ModuleReplica& ReplicaContext::copy_of(ReplicatedModule& model) {
   ModelSums& sums = pass_->sums_of(model);
   Use& use = uses_.emplace_back(model, pass_->seat(slot_), pass_->options().eval_mode);
   use.sums = &sums;
-  return use.lease.copy();
+  return *use.copy;
 }
 
 std::string ReplicaContext::name_of(const at::Tensor& tensor) const {
   for (const Use& use : uses_) {
-    const Master& master = use.lease.model().master();
-    if (const auto parameter = use.lease.copy().parameter_of(tensor)) {
+    const ParameterSet& master = use.model->master();
+    if (const auto parameter = use.copy->parameter_of(tensor)) {
       return master.parameters()[*parameter].name;
     }
     for (std::size_t buffer = 0; buffer < master.buffers().size(); ++buffer) {
-      if (use.lease.copy().buffer(buffer).is_same(tensor)) {
+      if (use.copy->buffers()[buffer].is_same(tensor)) {
         return master.buffers()[buffer].name;
       }
     }
@@ -118,13 +118,13 @@ void ReplicaContext::backward_for_others(at::Tensor loss) {
 void ReplicaContext::hand_over_gradient(const Use& use, std::size_t parameter) {
   // Which sums this triggers depends on the layout.
   const OperatorLog mute;
-  use.sums->add_gradient(slot_, rank_, parameter, use.lease.take_gradient(parameter),
+  use.sums->add_gradient(slot_, rank_, parameter, use.copy->take_gradient(parameter),
                          pass_->tally(slot_));
 }
 
 void ReplicaContext::refuse_leaf(const at::Tensor& leaf) const {
   for (const Use& use : uses_) {
-    for (const NamedTensor& original : use.lease.model().master().parameters().tensors) {
+    for (const NamedTensor& original : use.model->master().parameters().tensors) {
       if (original.tensor.is_same(leaf)) {
         fail("its loss depends on the wrapped module's own \"", original.name,
              "\"; call replica->forward, not the module that you wrapped");
@@ -139,7 +139,7 @@ void ReplicaContext::refuse_leaf(const at::Tensor& leaf) const {
 
 void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors& inputs,
                               bool keep_graph) {
-  if (std::ranges::any_of(uses_, [](const Use& use) { return use.lease.has_gradients(); })) {
+  if (std::ranges::any_of(uses_, [](const Use& use) { return use.copy->has_gradients(); })) {
     fail("it called backward() itself; return the loss, and use torch::autograd::grad for ",
          "gradients that the loss needs");
   }
@@ -149,8 +149,7 @@ void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors
   std::erase_if(graph.leaves, [&](const at::Tensor& leaf) {
     const bool own =
         std::ranges::any_of(
-            uses_,
-            [&](const Use& use) { return use.lease.copy().parameter_of(leaf).has_value(); }) ||
+            uses_, [&](const Use& use) { return use.copy->parameter_of(leaf).has_value(); }) ||
         std::ranges::any_of(inputs, [&](const at::Tensor& input) { return input.is_same(leaf); });
     if (!own) {
       foreign.emplace_back(leaf.getIntrusivePtr());
@@ -163,12 +162,12 @@ void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors
   const bool last_in_slot = pass_->is_last_in_slot(slot_, rank_);
   for (const Use& use : uses_) {
     if (!graph.has_custom_functions) {
-      use.lease.copy().on_gradient = [this, &use, last_in_slot](std::size_t parameter) {
+      use.copy->set_gradient_hook([this, &use, last_in_slot](std::size_t parameter) {
         hand_over_gradient(use, parameter);
         if (last_in_slot) {
           use.sums->close_gradient(slot_, parameter);
         }
-      };
+      });
     }
   }
 
@@ -192,13 +191,13 @@ void ReplicaContext::finish() {
   const at::NoGradGuard no_grad;
   const StepOptions& options = pass_->options();
   for (const Use& use : uses_) {
-    use.lease.check_shared_tensors();
-    const std::size_t parameters = use.lease.model().master().parameters().size();
+    use.copy->check_shared_tensors();
+    const std::size_t parameters = use.model->master().parameters().size();
     for (std::size_t parameter = 0; options.gradients && parameter < parameters; ++parameter) {
       hand_over_gradient(use, parameter);
     }
     if (options.buffers) {
-      use.sums->add_buffers(slot_, rank_, options.shard_size(rank_), use.lease,
+      use.sums->add_buffers(slot_, rank_, options.shard_size(rank_), use.copy->buffers(),
                             pass_->tally(slot_));
     }
   }

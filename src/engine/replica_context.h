@@ -9,7 +9,6 @@
 #include <mutex>
 #include <string>
 
-#include "engine/lease.h"
 #include "engine/model_sums.h"
 #include "engine/named_sums.h"
 #include "engine/replica_group.h"
@@ -70,9 +69,11 @@ class ReplicaContext {
 
  private:
   struct Use {
-    Use(ReplicatedModule& model, Seat seat, bool eval_mode) : lease(model, seat, eval_mode) {}
+    Use(ReplicatedModule& used, ModuleReplica& its_copy) : model(&used), copy(&its_copy) {}
+    ~Use() { copy->end(); }
 
-    Lease lease;
+    ReplicatedModule* model;
+    ModuleReplica* copy;
     ModelSums* sums = nullptr;
   };
 

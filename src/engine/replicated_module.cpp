@@ -13,37 +13,13 @@
 namespace detddp::detail {
 
 std::shared_ptr<ReplicatedModule> ReplicatedModule::wrap(const std::shared_ptr<Runtime>& job,
-                                                         ModulePtr module, const Factory& factory,
-                                                         const DetDDPOptions& options) {
-  job->check_caller("DetDDP");
-  check_range("DetDDP: batch_dim", options.batch_dim(), 0, 63);
-  if (options.gathers()) {
-    job->check_thread_for_each_replica("DetDDP: with gathers");
-  }
-  // The number of copies is layout, so they must not consume a stream. Replaying the master's
-  // draws also gives them its random members that are neither parameters nor buffers.
-  Generator stream = job->rng().generator("copy");
-  if (module && !module->parameters().empty() && job->diagnostics().drew_before_job() &&
-      job->rng().main().draws() == 0) {
-    job->diagnostics().notify(
-        "built early",
-        "DetDDP: the module was built before the Job, so its initial weights do not "
-        "follow from the seed; unless you load them, make the Job first");
-  }
-  if (!module && factory) {
-    stream = current_generator();
-    module = factory();
-  }
-  if (!module) {
-    fail("DetDDP: the module is an empty holder or a null pointer; construct it first");
-  }
-  if (!job->dist().device().is_cpu()) {
-    module->to(job->dist().device());
-  }
-  auto model = std::make_shared<ReplicatedModule>(job, module, options);
+                                                         std::unique_ptr<ModuleAdapter> module,
+                                                         const ModuleOptions& options,
+                                                         const Generator& stream) {
+  auto model = std::make_shared<ReplicatedModule>(job, std::move(module), options);
   model->entry_->owner = model;
   model->take_weights_of_process_0();
-  model->make_copies(factory, stream);
+  model->make_copies(stream);
   if (Trace* trace = job->diagnostics().trace()) {
     trace->add_facts("recipe", "model " + model->name(), model->master_.fields());
   }
@@ -59,13 +35,14 @@ std::shared_ptr<ReplicatedModule> ReplicatedModule::named(Runtime& job, const st
   return std::static_pointer_cast<ReplicatedModule>(entry->owner.lock());
 }
 
-ReplicatedModule::ReplicatedModule(std::shared_ptr<Runtime> job, const ModulePtr& module,
-                                   const DetDDPOptions& options)
+ReplicatedModule::ReplicatedModule(std::shared_ptr<Runtime> job,
+                                   std::unique_ptr<ModuleAdapter> module,
+                                   const ModuleOptions& options)
     : job_(std::move(job)),
-      batch_dim_(options.batch_dim()),
-      gathers_(options.gathers()),
-      master_(module, job_->dist().device()),
-      entry_(job_->rng().add("model", options.name())) {}
+      gathers_(options.gathers),
+      module_(std::move(module)),
+      master_(*module_, job_->dist().device()),
+      entry_(job_->rng().add("model", options.name)) {}
 
 ReplicatedModule::~ReplicatedModule() {
   if (job_->diagnostics().trace() == nullptr || job_->has_ended() ||
@@ -101,7 +78,7 @@ void ReplicatedModule::take_weights_of_process_0() {
 }
 
 // Even a single thread gets a copy, so that a copy's quirks are the same on every layout.
-void ReplicatedModule::make_copies(const Factory& factory, const Generator& stream) {
+void ReplicatedModule::make_copies(const Generator& stream) {
   for (const c10::Device& device : job_->dist().devices()) {
     mirrors_.emplace_back(master_, device);
   }
@@ -109,27 +86,25 @@ void ReplicatedModule::make_copies(const Factory& factory, const Generator& stre
   const std::int64_t each = replicas_meet() ? job_->dist().ranks_by_device().front().size()
                                             : job_->workers().concurrency() / local_devices;
   const std::int64_t count = each * local_devices;
-  std::string obstacle;
+  ModuleAdapter::Replication replication;
   while (std::ssize(copies_) < count) {
     const RandomScope scope{Generator(stream)};
     const DeviceParameters& mirror = mirrors_[copies_.size() / each];
     // So that a factory's tensors "on the GPU" land on this one.
     const c10::DeviceGuard guard(mirror.device());
-    const auto parts = factory ? build_like(master_, factory) : clone_of(master_, obstacle);
-    if (!parts) {
+    replication = module_->replicate(mirror.device());
+    if (!replication.copy) {
       break;
     }
-    if (!mirror.device().is_cpu()) {
-      parts->modules.front().module->to(mirror.device());
-    }
-    copies_.push_back(std::make_unique<ModuleReplica>(master_, mirror, *parts));
+    copies_.push_back(
+        std::make_unique<ModuleReplica>(*module_, master_, mirror, std::move(replication.copy)));
   }
-  if (obstacle.empty()) {
+  if (std::ssize(copies_) == count) {
     return;
   }
 
-  const std::string problem = concat("DetDDP: the module ", master_.root()->name(), " ", obstacle);
-  const char* remedy = "; pass a factory, as in DetDDP(job, [] { return Net(); })";
+  const std::string problem = "DetDDP: " + replication.obstacle;
+  const std::string remedy = "; " + replication.remedy;
   if (replicas_meet() && job_->options().replicas() > job_->process_group().processes()) {
     fail(problem, ", and ", gathers_ ? "a gather" : "Sync", " needs a copy for each replica",
          remedy);
@@ -143,11 +118,12 @@ void ReplicatedModule::make_copies(const Factory& factory, const Generator& stre
         concat(problem, ", so its replicas run in turn on one thread", remedy));
   }
   copies_.clear();
-  copies_.push_back(std::make_unique<ModuleReplica>(master_, mirrors_.front(), master_.parts()));
+  copies_.push_back(std::make_unique<ModuleReplica>(*module_, master_, mirrors_.front(), nullptr));
 }
 
 void ReplicatedModule::prepare_call() {
-  master_.check_structure();
+  module_->check_structure();
+  master_.check_devices();
   std::ranges::for_each(std::span(mirrors_).subspan(1), &DeviceParameters::refresh);
 }
 

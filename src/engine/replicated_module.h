@@ -1,6 +1,6 @@
 #pragma once
 
-#include <detddp/ddp_base.h>
+#include <detddp/metrics.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -10,12 +10,16 @@
 
 #include "engine/module_replica.h"
 #include "engine/parameter_set.h"
-#include "frontend/copy_source.h"
 #include "runtime/runtime.h"
 
 namespace detddp::detail {
 
 class Accumulation;
+
+struct ModuleOptions {
+  std::optional<std::string> name;
+  bool gathers = false;
+};
 
 /// Where a model's replicas are in their random streams.
 struct StreamPosition {
@@ -34,15 +38,16 @@ struct Seat {
 /// A wrapped module: its master, its copies, and what lasts from one call to the next.
 class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
  public:
-  /// Either of `module` and `factory` may be null. Every process calls it.
+  /// Every process calls it. Each copy is built under a copy of `stream`.
   static std::shared_ptr<ReplicatedModule> wrap(const std::shared_ptr<Runtime>& job,
-                                                ModulePtr module, const Factory& factory,
-                                                const DetDDPOptions& options);
+                                                std::unique_ptr<ModuleAdapter> module,
+                                                const ModuleOptions& options,
+                                                const Generator& stream);
   /// Throws `Error` if the job has no model of this name.
   static std::shared_ptr<ReplicatedModule> named(Runtime& job, const std::string& name);
 
-  ReplicatedModule(std::shared_ptr<Runtime> job, const ModulePtr& module,
-                   const DetDDPOptions& options);
+  ReplicatedModule(std::shared_ptr<Runtime> job, std::unique_ptr<ModuleAdapter> module,
+                   const ModuleOptions& options);
 
   /// Traces the last weights, which no later call will.
   ~ReplicatedModule();
@@ -51,14 +56,13 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
 
   Runtime& job() const { return *job_; }
   const std::string& name() const { return entry_->name; }
-  std::int64_t batch_dim() const { return batch_dim_; }
   bool gathers() const { return gathers_; }
   /// Whether replicas wait for each other, so that each needs a thread and a copy.
   bool replicas_meet() const { return gathers_ || job_->syncs_batchnorm(); }
-  const Master& master() const { return master_; }
+  const ParameterSet& master() const { return master_; }
 
   /// Whether the replicas must take turns with the master itself.
-  bool lacks_copies() const { return copies_.front()->is_master(); }
+  bool lacks_copies() const { return copies_.front()->is_original(); }
   /// On each endpoint.
   std::int64_t seats() const { return std::ssize(copies_) / std::ssize(mirrors_); }
   ModuleReplica& copy(Seat seat) const {
@@ -82,12 +86,12 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
 
  private:
   void take_weights_of_process_0();
-  void make_copies(const Factory& factory, const Generator& stream);
+  void make_copies(const Generator& stream);
 
   std::shared_ptr<Runtime> job_;
-  std::int64_t batch_dim_;
   bool gathers_;
-  Master master_;
+  std::unique_ptr<ModuleAdapter> module_;
+  ParameterSet master_;
   std::shared_ptr<RngRegistry::Entry> entry_;
   /// By endpoint.
   std::vector<DeviceParameters> mirrors_;

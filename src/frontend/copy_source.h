@@ -1,21 +1,21 @@
 #pragma once
 
-// The two ways to get a module like the master: the user's factory, and clone().
+// The two ways to get a module like the wrapped one: the user's factory, and clone().
 
 #include <functional>
 #include <optional>
 #include <string>
 
-#include "engine/parameter_set.h"
+#include "frontend/module_parts.h"
 
 namespace detddp::detail {
 
 using Factory = std::function<ModulePtr()>;
 
-/// Throws `Error` unless the factory builds a new module with the master's parts.
-ModuleParts build_like(const Master& master, const Factory& factory);
+/// Throws `Error` unless the factory builds a new module with the original's parts.
+ModuleParts build_like(const ModuleParts& original, const Factory& factory);
 
 /// A faithful clone, or else nothing, and why not in `obstacle`.
-std::optional<ModuleParts> clone_of(const Master& master, std::string& obstacle);
+std::optional<ModuleParts> clone_of(const ModuleParts& original, std::string& obstacle);
 
 }  // namespace detddp::detail

@@ -13,6 +13,7 @@
 #include "engine/gather.h"
 #include "engine/replicated_module.h"
 #include "frontend/drop_in.h"
+#include "frontend/nn_module_adapter.h"
 #include "optim/fused_step.h"
 #include "support/error.h"
 #include "support/numbers.h"
@@ -158,15 +159,42 @@ void ReplicaBase::trace_input(c10::function_ref<void(detail::Tensors&)> collect)
 }
 
 torch::nn::Module& ReplicaBase::copy_of(const DetDDPBase& ddp) const {
-  return context_->copy_of(*ddp.model_).root();
+  return static_cast<detail::NnModuleAdapter&>(context_->copy_of(*ddp.model_).module()).root();
 }
 
 DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
                        const DetDDPOptions& options)
-    : model_(detail::ReplicatedModule::wrap(detail::Runtime::of(job), std::move(module), factory,
-                                            options)) {}
-
-const DetDDPBase::ModulePtr& DetDDPBase::master() const { return model_->master().root(); }
+    : master_(std::move(module)), batch_dim_(options.batch_dim()) {
+  const std::shared_ptr<detail::Runtime>& runtime = detail::Runtime::of(job);
+  runtime->check_caller("DetDDP");
+  detail::check_range("DetDDP: batch_dim", batch_dim_, 0, 63);
+  if (options.gathers()) {
+    runtime->check_thread_for_each_replica("DetDDP: with gathers");
+  }
+  if (master_ && !master_->parameters().empty() && runtime->diagnostics().drew_before_job() &&
+      runtime->rng().main().draws() == 0) {
+    runtime->diagnostics().notify(
+        "built early",
+        "DetDDP: the module was built before the Job, so its initial weights do not "
+        "follow from the seed; unless you load them, make the Job first");
+  }
+  // The number of copies is layout, so they must not consume a stream. Replaying the master's
+  // draws also gives them its random members that are neither parameters nor buffers.
+  Generator stream = runtime->rng().generator("copy");
+  if (!master_ && factory) {
+    stream = current_generator();
+    master_ = factory();
+  }
+  if (!master_) {
+    fail("DetDDP: the module is an empty holder or a null pointer; construct it first");
+  }
+  if (!job.device().is_cpu()) {
+    master_->to(job.device());
+  }
+  model_ = detail::ReplicatedModule::wrap(
+      runtime, std::make_unique<detail::NnModuleAdapter>(detail::ModuleParts(master_), factory),
+      {options.name(), options.gathers()}, stream);
+}
 
 std::vector<at::Tensor> DetDDPBase::parameters() const {
   std::vector<at::Tensor> tensors;
@@ -266,7 +294,7 @@ Metrics DetDDPBase::run_evaluation(const BatchShape& shape,
 
 detail::Tensors DetDDPBase::run_forward(const detail::Tensors& inputs,
                                         const detail::ForwardShard& forward) {
-  return detail::drop_in_forward(*model_, inputs, forward);
+  return detail::drop_in_forward(*model_, is_training(), batch_dim_, inputs, forward);
 }
 
 }  // namespace detddp

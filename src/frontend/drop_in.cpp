@@ -37,6 +37,7 @@ struct Forwarded : torch::CustomClassHolder {
   std::shared_ptr<ReplicatedModule> model;
   StepOptions options;
   StreamPosition position;
+  std::int64_t batch_dim = 0;
   std::vector<ShardGraph> shards;
   /// What the autograd node takes: these of the inputs, then these of the parameters.
   std::vector<std::size_t> trainable_inputs;
@@ -144,17 +145,16 @@ Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
   pass.run([&](ReplicaContext& context) {
     ShardGraph& shard = shards[context.rank() - options.ranks.begin];
     context.generator() = shard.stream;
-    context.copy_of(*model).restore_buffers(shard.buffers);
+    context.copy_of(*model).buffers().restore(shard.buffers);
     Tensors roots;
     Tensors seeds;
     for (std::size_t output = 0; output < gradients.size(); ++output) {
       if (gradients[output].defined() && is_trainable(shard.outputs[output])) {
         roots.push_back(shard.outputs[output]);
-        seeds.push_back(
-            gradients[output]
-                .slice(model->batch_dim(), shard.rows[output].begin, shard.rows[output].end)
-                .to(roots.back().device()) *
-            share);
+        seeds.push_back(gradients[output]
+                            .slice(batch_dim, shard.rows[output].begin, shard.rows[output].end)
+                            .to(roots.back().device()) *
+                        share);
       }
     }
     if (!keep_graph) {
@@ -174,7 +174,7 @@ Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
                           .to(input_devices[results.size()]));
     }
     // In the caller's scale again: whatever made the input may be a wrapped model too.
-    results.push_back(at::cat(parts, model->batch_dim()).mul_(1 / share));
+    results.push_back(at::cat(parts, batch_dim).mul_(1 / share));
   }
   Tensors of_parameters = pass.take_gradients(pass.sums().front());
   pass.commit();
@@ -275,8 +275,8 @@ Tensors attach(Results results, const Tensors& inputs) {
 
 }  // namespace
 
-Tensors drop_in_forward(ReplicatedModule& model, const Tensors& inputs,
-                        const ForwardShard& forward) {
+Tensors drop_in_forward(ReplicatedModule& model, bool is_training, std::int64_t batch_dim,
+                        const Tensors& inputs, const ForwardShard& forward) {
   Runtime& job = model.job();
   job.check_caller(kForward);
   const bool differentiable = at::GradMode::is_enabled();
@@ -284,8 +284,8 @@ Tensors drop_in_forward(ReplicatedModule& model, const Tensors& inputs,
     fail(kForward, " was called inside accumulate, which cannot see its loss; scale the loss and ",
          "call backward() several times, or use forward_backward");
   }
-  const std::int64_t rows = rows_of(inputs, model.batch_dim());
-  const bool training = differentiable && model.master().root()->is_training();
+  const std::int64_t rows = rows_of(inputs, batch_dim);
+  const bool training = differentiable && is_training;
   if (training) {
     stop_if_asked(model);
   }
@@ -301,6 +301,7 @@ Tensors drop_in_forward(ReplicatedModule& model, const Tensors& inputs,
                         .training = training,
                         .buffers = true};
   forwarded->position = model.position;
+  forwarded->batch_dim = batch_dim;
   forwarded->shards.resize(ranks.size());
 
   Pass pass(model, forwarded->options);
@@ -308,7 +309,7 @@ Tensors drop_in_forward(ReplicatedModule& model, const Tensors& inputs,
     const std::int64_t index = context.rank() - ranks.begin;
     ShardGraph& shard = forwarded->shards[index];
     shard.inputs =
-        cut(inputs, model.batch_dim(), Range{0, rows}.part(index, ranks.size()), context.device());
+        cut(inputs, batch_dim, Range{0, rows}.part(index, ranks.size()), context.device());
     context.trace("input", [&] { return digest(shard.inputs); });
     // A module may work in place on its input, which autograd forbids on a leaf.
     Tensors arguments = shard.inputs;
@@ -318,12 +319,12 @@ Tensors drop_in_forward(ReplicatedModule& model, const Tensors& inputs,
     shard.outputs = forward(ReplicaBase(context), arguments);
     context.trace("output", [&] { return digest(shard.outputs); });
     if (differentiable) {
-      shard.buffers = context.copy_of(model).lend_buffers();
+      shard.buffers = context.copy_of(model).buffers().save();
       shard.stream = context.generator();
     }
   });
 
-  Tensors joined = join(forwarded->shards, model.batch_dim());
+  Tensors joined = join(forwarded->shards, batch_dim);
   if (training && !std::exchange(model.trained_by_forward, true) &&
       job.diagnostics().trace() != nullptr) {
     job.diagnostics().trace()->add_facts("recipe", kForward,

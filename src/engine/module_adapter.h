@@ -1,0 +1,51 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace detddp::detail {
+
+struct NamedTensor {
+  std::string name;
+  at::Tensor tensor;
+};
+
+/// All that the engine knows of a module. A front end implements it for each kind that it wraps,
+/// and calls the module's forward itself, in the callback of a step.
+class ModuleAdapter {
+ public:
+  struct Replication {
+    /// Null if the module cannot be copied.
+    std::unique_ptr<ModuleAdapter> copy;
+    /// Then: why not, as in "the module Net cannot be cloned", and what the user can do.
+    std::string obstacle;
+    std::string remedy;
+  };
+
+  ModuleAdapter() = default;
+  virtual ~ModuleAdapter() = default;
+  ModuleAdapter(const ModuleAdapter&) = delete;
+  ModuleAdapter& operator=(const ModuleAdapter&) = delete;
+
+  // Under their full, dotted names, in an order that never changes. A tied tensor is listed under
+  // each of its names.
+  virtual const std::vector<NamedTensor>& parameters() const = 0;
+  virtual const std::vector<NamedTensor>& buffers() const = 0;
+  /// A hint that keeps a parameter out of the dense buckets. A wrong one costs time only.
+  virtual bool has_sparse_gradient(const at::Tensor& parameter) const = 0;
+
+  /// Whether each submodule is in training mode, the root first.
+  virtual std::vector<bool> modes() const = 0;
+  virtual void set_modes(const std::vector<bool>& training) = 0;
+
+  /// Throws `Error` if the module has changed in a way that its copies cannot follow.
+  virtual void check_structure() const = 0;
+  /// A module on `device` that has the same names and shares no tensor with this one. Its values
+  /// do not matter.
+  virtual Replication replicate(c10::Device device) const = 0;
+};
+
+}  // namespace detddp::detail

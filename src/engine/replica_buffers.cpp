@@ -1,0 +1,84 @@
+#include "engine/replica_buffers.h"
+
+#include <algorithm>
+
+#include "support/dense.h"
+
+namespace detddp::detail {
+namespace {
+
+std::pair<const void*, std::int64_t> mark_of(const at::Tensor& tensor) {
+  return {tensor.const_data_ptr(), tensor._version()};
+}
+
+}  // namespace
+
+std::int64_t sum_of_versions(const Tensors& tensors) {
+  std::int64_t versions = 0;
+  for (const at::Tensor& tensor : tensors) {
+    versions += tensor._version();
+  }
+  return versions;
+}
+
+// Never a write in place: a graph may have saved the old value, and would refuse a changed one.
+void ReplicaBuffers::bind(std::size_t index, const at::Tensor& data) {
+  for (const at::Tensor& buffer : aliases_[index]) {
+    buffer.set_data(data);
+    buffer.unsafeGetTensorImpl()->set_version_counter(
+        data.unsafeGetTensorImpl()->version_counter());
+  }
+}
+
+void ReplicaBuffers::reset(const Tensors& initial) {
+  initial_ = initial;
+  initial_versions_ = sum_of_versions(initial_);
+  marks_.clear();
+  for (std::size_t index = 0; index < size(); ++index) {
+    const at::Tensor& buffer = (*this)[index];
+    const at::Tensor& value = initial_[index];
+    // On a GPU, a copy costs less than waiting for a comparison.
+    if (is_shared_ || !value.is_cpu() || buffer.strides() != value.strides() ||
+        !same_bits(buffer, value)) {
+      bind(index, value.variable_data().clone());
+    }
+    if (!value.is_cpu()) {
+      marks_.push_back(mark_of(buffer));
+    }
+  }
+  is_shared_ = false;
+}
+
+// Batchnorm writes its statistics without touching their version counters. Comparing values finds
+// that, but would make the host wait for a GPU.
+bool ReplicaBuffers::has_changed(std::size_t index) const {
+  if (marks_.empty()) {
+    return !same_bits((*this)[index], initial_[index]);
+  }
+  return mark_of((*this)[index]) != marks_[index] ||
+         std::ranges::any_of(originals_->statistics(), [&](const RunningStatistics& layer) {
+           return layer.mean == index || layer.variance == index;
+         });
+}
+
+bool ReplicaBuffers::initial_was_written() const {
+  return sum_of_versions(initial_) != initial_versions_;
+}
+
+Tensors ReplicaBuffers::save() {
+  Tensors saved;
+  for (const Tensors& tensors : aliases_) {
+    saved.push_back(tensors.front().tensor_data());
+  }
+  is_shared_ = true;
+  return saved;
+}
+
+void ReplicaBuffers::restore(std::span<const at::Tensor> saved) {
+  for (std::size_t index = 0; index < saved.size(); ++index) {
+    bind(index, saved[index]);
+  }
+  is_shared_ = true;
+}
+
+}  // namespace detddp::detail

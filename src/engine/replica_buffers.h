@@ -1,0 +1,54 @@
+#pragma once
+
+#include <detddp/detail/tensor_lists.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "engine/parameter_set.h"
+
+namespace detddp::detail {
+
+/// The buffers of one module copy. Each replica that uses the copy starts from the wrapped module's
+/// values, in memory of its own.
+class ReplicaBuffers {
+ public:
+  /// `aliases` has, for each of the set's buffers, the copy's tensors that stand for it.
+  ReplicaBuffers(const ParameterSet& originals, std::vector<Tensors> aliases)
+      : originals_(&originals), aliases_(std::move(aliases)) {}
+
+  std::size_t size() const { return aliases_.size(); }
+  const at::Tensor& operator[](std::size_t index) const { return aliases_[index].front(); }
+
+  /// Gives each buffer its value in `initial`.
+  void reset(const Tensors& initial);
+  const at::Tensor& initial(std::size_t index) const { return initial_[index]; }
+  /// Since `reset`. On a GPU it may also be true of running statistics that are as they were.
+  bool has_changed(std::size_t index) const;
+  /// Whether something wrote to the initial values, which all replicas share.
+  bool initial_was_written() const;
+
+  /// The buffers' memory and version counters, as a graph that outlives its step has saved them.
+  Tensors save();
+  void restore(std::span<const at::Tensor> saved);
+
+ private:
+  void bind(std::size_t index, const at::Tensor& data);
+
+  const ParameterSet* originals_;
+  std::vector<Tensors> aliases_;
+  /// Whether anything else may refer to the buffers' memory.
+  bool is_shared_ = true;
+  Tensors initial_;
+  std::int64_t initial_versions_ = 0;
+  /// On a GPU: each buffer's memory and version after `reset`.
+  std::vector<std::pair<const void*, std::int64_t>> marks_;
+};
+
+/// Grows with every write in place to one of the tensors.
+std::int64_t sum_of_versions(const Tensors& tensors);
+
+}  // namespace detddp::detail

@@ -1,0 +1,116 @@
+#include "frontend/nn_module_adapter.h"
+
+#include <detddp/adapters.h>
+#include <torch/nn/modules/embedding.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "support/error.h"
+
+namespace detddp::detail {
+namespace {
+
+using torch::nn::Module;
+
+// Reads the protected list, since named_parameters() would copy every name on every step.
+struct OwnParameters : Module {
+  static const auto& of(const Module& module) { return module.*&OwnParameters::parameters_; }
+};
+
+std::vector<const void*> members_of(const Module& module, const at::Tensor* weight) {
+  std::vector<const void*> members{weight != nullptr ? weight->unsafeGetTensorImpl() : nullptr};
+  for (const ModulePtr& child : module.children()) {
+    members.push_back(child.get());
+  }
+  for (const auto& parameter : OwnParameters::of(module)) {
+    members.push_back(parameter->unsafeGetTensorImpl());
+  }
+  return members;
+}
+
+}  // namespace
+
+NnModuleAdapter::NnModuleAdapter(ModuleParts parts, Factory factory)
+    : parts_(std::move(parts)), factory_(std::move(factory)) {
+  if (const auto* adapter = root().as<ScriptAdapter>()) {
+    refuse_forks(adapter->script());
+    script_.emplace(adapter->script(), /*tensor_writes=*/false);
+  }
+  for (const NamedModule& layer : parts_.modules) {
+    inspect_as<torch::nn::EmbeddingImpl>(layer);
+    inspect_as<torch::nn::EmbeddingBagImpl>(layer);
+    weight_members_.push_back(weight_member(*layer.module));
+    members_.push_back(members_of(*layer.module, weight_members_.back()));
+  }
+}
+
+template <typename Embedding>
+void NnModuleAdapter::inspect_as(const NamedModule& layer) {
+  const auto* embedding = layer.module->as<Embedding>();
+  if (embedding == nullptr) {
+    return;
+  }
+  if (embedding->options.max_norm()) {
+    fail("DetDDP: the embedding \"", layer.name, "\" has max_norm, so its forward writes to ",
+         "weights that the replicas share; drop the option, and renorm_ them after each step");
+  }
+  if (embedding->options.sparse()) {
+    sparse_weights_.push_back(embedding->weight);
+  }
+}
+
+bool NnModuleAdapter::has_sparse_gradient(const at::Tensor& parameter) const {
+  return std::ranges::any_of(sparse_weights_,
+                             [&](const at::Tensor& weight) { return weight.is_same(parameter); });
+}
+
+std::vector<bool> NnModuleAdapter::modes() const {
+  std::vector<bool> training;
+  training.reserve(parts_.modules.size());
+  for (const NamedModule& layer : parts_.modules) {
+    training.push_back(layer.module->is_training());
+  }
+  return training;
+}
+
+// train() reaches a module's children too, but they come later in the list and are put right then.
+void NnModuleAdapter::set_modes(const std::vector<bool>& training) {
+  for (std::size_t index = 0; index < parts_.modules.size(); ++index) {
+    if (Module& module = *parts_.modules[index].module; module.is_training() != training[index]) {
+      module.train(training[index]);
+    }
+  }
+}
+
+void NnModuleAdapter::check_structure() const {
+  if (const std::string changed = script_ ? script_->changed() : ""; !changed.empty()) {
+    fail("DetDDP: the TorchScript attribute \"", changed,
+         "\" was set after wrapping, and the copies ",
+         "would not follow; pass it to forward, or make it a buffer and change that in place");
+  }
+  for (std::size_t index = 0; index < members_.size(); ++index) {
+    const auto& [name, module] = parts_.modules[index];
+    if (members_of(*module, weight_members_[index]) != members_[index]) {
+      fail("DetDDP: a submodule or parameter of ",
+           name.empty() ? "the module" : concat('"', name, '"'),
+           " was added, removed or replaced after wrapping; wrap the changed module anew");
+    }
+  }
+}
+
+ModuleAdapter::Replication NnModuleAdapter::replicate(c10::Device device) const {
+  std::string obstacle;
+  std::optional<ModuleParts> copy =
+      factory_ ? build_like(parts_, factory_) : clone_of(parts_, obstacle);
+  if (!copy) {
+    return {.obstacle = concat("the module ", root().name(), " ", obstacle),
+            .remedy = "pass a factory, as in DetDDP(job, [] { return Net(); })"};
+  }
+  if (!device.is_cpu()) {
+    copy->root()->to(device);
+  }
+  return {.copy = std::make_unique<NnModuleAdapter>(std::move(*copy))};
+}
+
+}  // namespace detddp::detail

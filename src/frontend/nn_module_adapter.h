@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/module_adapter.h"
+#include "frontend/copy_source.h"
+#include "frontend/module_parts.h"
+#include "frontend/script_state.h"
+
+namespace detddp::detail {
+
+/// A `torch::nn::Module`. TorchScript and `AnyModule` arrive as one, through <detddp/adapters.h>.
+class NnModuleAdapter final : public ModuleAdapter {
+ public:
+  /// Without a factory, copies are clones. Throws `Error` if replicas could not share the module's
+  /// weights or follow its random draws.
+  explicit NnModuleAdapter(ModuleParts parts, Factory factory = {});
+
+  torch::nn::Module& root() const { return *parts_.root(); }
+
+  const std::vector<NamedTensor>& parameters() const override { return parts_.parameters; }
+  const std::vector<NamedTensor>& buffers() const override { return parts_.buffers; }
+  bool has_sparse_gradient(const at::Tensor& parameter) const override;
+  std::vector<bool> modes() const override;
+  void set_modes(const std::vector<bool>& training) override;
+  void check_structure() const override;
+  Replication replicate(c10::Device device) const override;
+
+ private:
+  template <typename Embedding>
+  void inspect_as(const NamedModule& layer);
+
+  ModuleParts parts_;
+  Factory factory_;
+  std::vector<at::Tensor> sparse_weights_;
+  std::optional<ScriptState> script_;
+  /// By module: its `weight_member`, and then that one's tensor, its children and its parameters.
+  std::vector<const at::Tensor*> weight_members_;
+  std::vector<std::vector<const void*>> members_;
+};
+
+}  // namespace detddp::detail
