@@ -10,7 +10,7 @@
 
 namespace detddp::detail {
 
-/// Some of one tensor's numbers, in memory order.
+/// Some of one tensor's elements, in memory order.
 struct Segment {
   std::size_t tensor;
   Range elements;
@@ -22,7 +22,7 @@ struct Bucket {
   std::vector<Segment> segments;
 };
 
-/// What a reducer sums, and its buckets in the order in which they travel.
+/// The tensors that a reducer sums, and its buckets in the order in which they travel.
 struct BucketPlan {
   /// Cuts large tensors and joins small ones, keeping roughly to their order.
   BucketPlan(std::vector<TensorSpec> all, std::int64_t bucket_bytes);

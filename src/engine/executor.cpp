@@ -104,14 +104,14 @@ void Pass::run(Body body) {
       run_worker(worker, body);
     } else {
       job.process_group().agree(call);
-      own_sums_->reducer().sum_across_processes();
+      Reducer::all_reduce(std::array{&own_sums_->reducer()});
     }
   });
   if (meeting_) {
     meeting_->rethrow_error();
   }
   if (!overlap) {
-    own_sums_->reducer().sum_across_processes();
+    Reducer::all_reduce(std::array{&own_sums_->reducer()});
   }
   for (const std::string& name : exchange_reports()) {
     sum_joined_model(name);
@@ -128,7 +128,7 @@ void Pass::run_worker(std::size_t worker, Body body) {
   while (rank < ranks.end && take_turn(worker, rank, body)) {
     ++rank;
   }
-  own_sums_->reducer().close(worker);
+  own_sums_->reducer().mark_all_ready(worker);
   if (std::cmp_less(worker, model_->job().workers().concurrency())) {
     own_sums_->reducer().sum_locally();
   }
@@ -216,11 +216,11 @@ void Pass::sum_joined_model(const std::string& name) {
   ModelSums& sums = sums_of(*ReplicatedModule::named(job, name));
   job.process_group().agree(call_of(sums));
   for (std::size_t worker = 0; worker < slots_.size(); ++worker) {
-    sums.reducer().close(worker);
+    sums.reducer().mark_all_ready(worker);
   }
   job.workers().run(std::min(job.workers().concurrency(), std::ssize(slots_)),
                     [&](std::int64_t /*worker*/) { sums.reducer().sum_locally(); });
-  sums.reducer().sum_across_processes();
+  Reducer::all_reduce(std::array{&sums.reducer()});
 }
 
 Tensors Pass::take_gradients(ModelSums& sums) {

@@ -73,8 +73,9 @@ ModelSums::ModelSums(ReplicatedModule& model, bool gradients, bool buffers,
                      std::span<const Range> workers)
     : model_(model.shared_from_this()),
       gradient_summand_(model.master().parameters().size()),
-      plan_(choose_summands(gradients, buffers), model.job().options().bucket_bytes()),
-      reducer_(plan_, model.job().dist(), workers) {}
+      reducer_(model.job().dist(), model.job().options().bucket_bytes()) {
+  reducer_.start(choose_summands(gradients, buffers), workers);
+}
 
 std::vector<TensorSpec> ModelSums::choose_summands(bool gradients, bool buffers) {
   const ParameterSet& master = model_->master();
@@ -109,7 +110,7 @@ std::string ModelSums::fingerprint() const {
     hasher.integer(gradient_summand_[parameter] ? 1 : 0)
         .bytes(std::as_bytes(std::span(tensor.strides())));
   }
-  for (const TensorSpec& spec : plan_.specs) {
+  for (const TensorSpec& spec : reducer_.plan().specs) {
     hasher.integer(spec.count()).integer(size_of(spec.sum_type()));
   }
   return hasher.hex().substr(0, 12);
@@ -136,7 +137,7 @@ void ModelSums::add_gradient(std::size_t worker, std::int64_t rank, std::size_t 
 
 void ModelSums::close_gradient(std::size_t worker, std::size_t parameter) {
   if (const auto index = gradient_summand_[parameter]) {
-    reducer_.close(worker, *index);
+    reducer_.mark_ready(worker, *index);
   }
 }
 
@@ -151,7 +152,7 @@ void ModelSums::add_buffers(std::size_t worker, std::int64_t rank, std::int64_t 
       averaged[buffer] = true;
       count += own[buffer].numel();
     }
-    const TensorSpec& spec = plan_.specs[first_averaged_ + index];
+    const TensorSpec& spec = reducer_.plan().specs[first_averaged_ + index];
     if (count != spec.count()) {
       fail("it resized the running statistics \"", buffers[members.front()].name,
            "\", which cannot be averaged then; use BatchNormPolicy::Broadcast");

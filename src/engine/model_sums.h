@@ -54,7 +54,6 @@ class ModelSums {
   /// The averaged layers, whose tensors follow the gradients'.
   std::span<const RunningStatistics> averaged_;
   std::size_t first_averaged_ = 0;
-  BucketPlan plan_;
   Reducer reducer_;
 };
 

@@ -9,7 +9,7 @@
 
 namespace detddp::detail {
 
-at::Tensor sum_over_peers(const TensorSpec& form, std::span<Partial<at::Tensor>> partials,
+at::Tensor sum_over_peers(const TensorSpec& spec, std::span<Partial<at::Tensor>> partials,
                           const std::vector<c10::Stream>& streams) {
   for (const c10::Stream& stream : streams) {
     order_after(stream, current_stream(stream.device()));
@@ -27,7 +27,7 @@ at::Tensor sum_over_peers(const TensorSpec& form, std::span<Partial<at::Tensor>>
   };
   const auto add = [&](at::Tensor left, at::Tensor right) {
     right = moved(std::move(right), left.device());
-    return form.add(std::move(left), std::move(right));
+    return spec.add(std::move(left), std::move(right));
   };
   at::Tensor sum = moved(tree_sum(partials, add), callers.device());
   sum.record_stream(callers);

@@ -15,7 +15,7 @@ namespace detddp::detail {
 ///
 /// The work is queued on `streams`, one for each GPU, after what the current streams have now. The
 /// sum lies on the first one's GPU. `partials` are in rank order, conform, and are consumed.
-at::Tensor sum_over_peers(const TensorSpec& form, std::span<Partial<at::Tensor>> partials,
+at::Tensor sum_over_peers(const TensorSpec& spec, std::span<Partial<at::Tensor>> partials,
                           const std::vector<c10::Stream>& streams);
 
 }  // namespace detddp::detail

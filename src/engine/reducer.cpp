@@ -9,56 +9,71 @@
 
 namespace detddp::detail {
 
-Reducer::Reducer(const BucketPlan& plan, DistContext& dist, std::span<const Range> workers)
-    : plan_(&plan), dist_(&dist), sums_(plan.specs.size()) {
-  for (Sum& sum : sums_) {
-    sum.workers.reserve(workers.size());
-    for (const Range& ranks : workers) {
-      sum.workers.emplace_back(ranks.begin, dist.topology().replicas());
-    }
-    sum.closed.resize(workers.size());
-    sum.open_workers = workers.size();
+void Reducer::start(std::vector<TensorSpec> specs, std::span<const Range> workers) {
+  if (specs != plan_.specs) {
+    plan_ = BucketPlan(std::move(specs), bucket_bytes_);
   }
-  for (const Bucket& bucket : plan.buckets) {
-    progress_.push_back({.open_segments = bucket.segments.size()});
+  clear();
+  sums_.resize(plan_.specs.size());
+  for (Sum& sum : sums_) {
+    for (const Range& ranks : workers) {
+      sum.workers.emplace_back(ranks.begin, dist_->topology().replicas());
+    }
+    sum.ready.assign(workers.size(), false);
+    sum.pending_workers = workers.size();
+  }
+  for (const Bucket& bucket : plan_.buckets) {
+    progress_.push_back({.pending_segments = bucket.segments.size()});
   }
 }
 
+void Reducer::clear() {
+  for (Sum& sum : sums_) {
+    sum.workers.clear();
+    sum.subtrees.clear();
+    sum.total.reset();
+    sum.present = false;
+  }
+  progress_.clear();
+  next_bucket_ = 0;
+  error_ = nullptr;
+}
+
 void Reducer::add(std::size_t worker, std::size_t tensor, std::int64_t rank, at::Tensor value) {
-  const TensorSpec& form = plan_->specs[tensor];
-  sums_[tensor].workers[worker].push(rank, form.conform(std::move(value)),
+  const TensorSpec& spec = plan_.specs[tensor];
+  sums_[tensor].workers[worker].push(rank, spec.conform(std::move(value)),
                                      [&](at::Tensor left, at::Tensor right) {
-                                       return form.add(std::move(left), std::move(right));
+                                       return spec.add(std::move(left), std::move(right));
                                      });
 }
 
 // Returns whether that made a bucket ready.
-bool Reducer::close_locked(std::size_t worker, std::size_t tensor) {
+bool Reducer::mark_ready_locked(std::size_t worker, std::size_t tensor) {
   Sum& sum = sums_[tensor];
-  if (sum.closed[worker]) {
+  if (sum.ready[worker]) {
     return false;
   }
-  sum.closed[worker] = true;
+  sum.ready[worker] = true;
   bool ready = false;
-  if (--sum.open_workers == 0) {
-    for (const std::size_t bucket : plan_->buckets_of[tensor]) {
-      ready |= --progress_[bucket].open_segments == 0;
+  if (--sum.pending_workers == 0) {
+    for (const std::size_t bucket : plan_.buckets_of[tensor]) {
+      ready |= --progress_[bucket].pending_segments == 0;
     }
   }
   return ready;
 }
 
-void Reducer::close(std::size_t worker, std::size_t tensor) {
+void Reducer::mark_ready(std::size_t worker, std::size_t tensor) {
   const std::scoped_lock lock(mutex_);
-  if (close_locked(worker, tensor)) {
+  if (mark_ready_locked(worker, tensor)) {
     changed_.notify_all();
   }
 }
 
-void Reducer::close(std::size_t worker) {
+void Reducer::mark_all_ready(std::size_t worker) {
   const std::scoped_lock lock(mutex_);
   for (std::size_t tensor = 0; tensor < sums_.size(); ++tensor) {
-    close_locked(worker, tensor);
+    mark_ready_locked(worker, tensor);
   }
   changed_.notify_all();
 }
@@ -66,7 +81,7 @@ void Reducer::close(std::size_t worker) {
 // Sorts the workers' partials into the process's subtrees, and finds memory for each sum.
 void Reducer::place(std::size_t tensor) {
   Sum& sum = sums_[tensor];
-  const TensorSpec& form = plan_->specs[tensor];
+  const TensorSpec& spec = plan_.specs[tensor];
   const std::vector<Range>& subtrees = dist_->own_subtrees();
   sum.subtrees.resize(subtrees.size());
   std::size_t index = 0;
@@ -82,7 +97,7 @@ void Reducer::place(std::size_t tensor) {
   for (Subtree& subtree : sum.subtrees) {
     std::vector<Partial<at::Tensor>>& partials = subtree.partials;
     if (dist_->devices().size() > 1 && !partials.empty()) {
-      partials.front().value = sum_over_peers(form, partials, dist_->streams());
+      partials.front().value = sum_over_peers(spec, partials, dist_->streams());
       partials.resize(1);
     }
     const auto reusable = std::ranges::find_if(partials, is_writable, &Partial<at::Tensor>::value);
@@ -91,14 +106,14 @@ void Reducer::place(std::size_t tensor) {
     } else if (partials.size() == 1) {
       subtree.sum = partials.front().value;
     } else if (!partials.empty()) {
-      sum.total = subtree.sum = form.allocate(dist_->device());
+      sum.total = subtree.sum = spec.allocate(dist_->device());
     }
   }
   if (dist_->process_group().alone()) {
     sum.total = sum.subtrees.front().sum;
     sum.present = sum.total.defined();
   } else if (!sum.total.defined()) {
-    sum.total = form.allocate(dist_->device());
+    sum.total = spec.allocate(dist_->device());
   }
 }
 
@@ -122,8 +137,8 @@ void Reducer::sum_subtrees(const Bucket& bucket) {
 
 void Reducer::sum_next_bucket(std::unique_lock<std::mutex>& lock) {
   const std::size_t index = next_bucket_++;
-  const Bucket& bucket = plan_->buckets[index];
-  changed_.wait(lock, [&] { return progress_[index].open_segments == 0; });
+  const Bucket& bucket = plan_.buckets[index];
+  changed_.wait(lock, [&] { return progress_[index].pending_segments == 0; });
   try {
     if (!error_) {
       for (const Segment& segment : bucket.segments) {
@@ -175,31 +190,37 @@ void Reducer::all_reduce_bucket(const Bucket& bucket) {
   }
 }
 
-void Reducer::sum_across_processes() {
+void Reducer::all_reduce_buckets() {
+  for (std::size_t index = 0; index < progress_.size(); ++index) {
+    std::unique_lock lock(mutex_);
+    if (next_bucket_ == index) {
+      sum_next_bucket(lock);
+    }
+    changed_.wait(lock, [&] { return progress_[index].summed; });
+    if (error_) {
+      std::rethrow_exception(error_);
+    }
+    lock.unlock();
+    if (!dist_->process_group().alone()) {
+      all_reduce_bucket(plan_.buckets[index]);
+    }
+  }
+}
+
+void Reducer::all_reduce(std::span<Reducer* const> reducers) {
+  if (std::ranges::all_of(reducers, [](const Reducer* each) { return each->progress_.empty(); })) {
+    return;
+  }
+  DistContext& dist = *reducers.front()->dist_;
   try {
-    for (std::size_t index = 0; index < progress_.size(); ++index) {
-      std::unique_lock lock(mutex_);
-      if (next_bucket_ == index) {
-        sum_next_bucket(lock);
-      }
-      changed_.wait(lock, [&] { return progress_[index].summed; });
-      if (error_) {
-        std::rethrow_exception(error_);
-      }
-      lock.unlock();
-      if (!dist_->process_group().alone()) {
-        all_reduce_bucket(plan_->buckets[index]);
-      }
-    }
-    if (!progress_.empty()) {
-      dist_->synchronize();
-    }
+    std::ranges::for_each(reducers, &Reducer::all_reduce_buckets);
+    dist.synchronize();
   } catch (...) {
     // The others are in the middle of this sum, and no later call could line up with them.
-    dist_->close(concat("process ", dist_->process_group().process(),
-                        " failed in a sum: ", describe(std::current_exception())));
+    dist.close(concat("process ", dist.process_group().process(),
+                      " failed in a sum: ", describe(std::current_exception())));
     // The totals are about to be freed, and kernels that write them may still be queued.
-    dist_->join_streams();
+    dist.join_streams();
     throw;
   }
 }
@@ -207,7 +228,7 @@ void Reducer::sum_across_processes() {
 at::Tensor Reducer::take(std::size_t tensor) {
   Sum& sum = sums_[tensor];
   sum.subtrees.clear();
-  return sum.present ? plan_->specs[tensor].own(std::move(sum.total)) : at::Tensor();
+  return sum.present ? plan_.specs[tensor].own(std::move(sum.total)) : at::Tensor();
 }
 
 }  // namespace detddp::detail

@@ -16,31 +16,39 @@
 
 namespace detddp::detail {
 
-/// One sum of many dense tensors over all replicas, in three stages that may overlap.
+/// Sums a list of dense tensors over all replicas, step after step. It plans its buckets once, and
+/// again only when the tensors change. A step has three stages, which may overlap:
 ///
-/// 1. Each worker, a thread with a run of ranks, adds the subtrees that it owns as they complete.
-/// 2. Once every worker has closed a bucket's tensors, any thread adds the process's subtrees.
-/// 3. One thread exchanges the buckets with the other processes, in the plan's order.
+/// 1. Each worker adds the subtrees that lie in its range of ranks, as they complete.
+/// 2. Once every worker has marked a bucket's tensors ready, any thread adds the workers' sums.
+/// 3. One thread all-reduces the buckets with the other processes, in the plan's order.
 class Reducer {
  public:
-  /// `workers` are consecutive runs of this process's ranks. Ranks outside them are missing. A
-  /// rank's values lie on its endpoint's device.
-  Reducer(const BucketPlan& plan, DistContext& dist, std::span<const Range> workers);
+  Reducer(DistContext& dist, std::int64_t bucket_bytes)
+      : dist_(&dist), bucket_bytes_(bucket_bytes), plan_({}, bucket_bytes) {}
+
+  /// Starts a step. `workers` are consecutive ranges of this process's ranks, and ranks outside
+  /// them are missing. A rank's values lie on its own device.
+  void start(std::vector<TensorSpec> specs, std::span<const Range> workers);
+  const BucketPlan& plan() const { return plan_; }
 
   /// Stage 1. A worker gives each tensor's values in rank order. Shared memory is never written.
   void add(std::size_t worker, std::size_t tensor, std::int64_t rank, at::Tensor value);
   /// The worker has no more values for this tensor, or for any.
-  void close(std::size_t worker, std::size_t tensor);
-  void close(std::size_t worker);
+  void mark_ready(std::size_t worker, std::size_t tensor);
+  void mark_all_ready(std::size_t worker);
 
-  /// Stage 2. Takes buckets, waiting for each to close, until none is left for the taking.
+  /// Stage 2. Takes one bucket after another, and waits for each to be ready, until none is left.
   void sum_locally();
 
-  /// Stage 3. It does stage 2 for the buckets that no other thread has taken.
-  void sum_across_processes();
+  /// Stage 3, for several reducers of one job in turn. It does stage 2 for the buckets that no
+  /// other thread has taken. If it fails, it closes the job's connections.
+  static void all_reduce(std::span<Reducer* const> reducers);
 
-  /// The total on the first endpoint, with memory of its own. Undefined if every rank was missing.
+  /// The total on the first device, with memory of its own. Undefined if every rank was missing.
   at::Tensor take(std::size_t tensor);
+  /// Frees what is left of the step.
+  void clear();
 
  private:
   struct Subtree {
@@ -49,25 +57,27 @@ class Reducer {
   };
   struct Sum {
     std::vector<PartialSums<at::Tensor>> workers;
-    std::vector<bool> closed;
-    std::size_t open_workers = 0;
+    std::vector<bool> ready;
+    std::size_t pending_workers = 0;
     std::vector<Subtree> subtrees;
     at::Tensor total;
     bool present = false;
   };
   struct Progress {
-    std::size_t open_segments = 0;
+    std::size_t pending_segments = 0;
     bool summed = false;
   };
 
-  bool close_locked(std::size_t worker, std::size_t tensor);
+  bool mark_ready_locked(std::size_t worker, std::size_t tensor);
   void place(std::size_t tensor);
   void sum_next_bucket(std::unique_lock<std::mutex>& lock);
   void sum_subtrees(const Bucket& bucket);
   void all_reduce_bucket(const Bucket& bucket);
+  void all_reduce_buckets();
 
-  const BucketPlan* plan_;
   DistContext* dist_;
+  std::int64_t bucket_bytes_;
+  BucketPlan plan_;
   std::vector<Sum> sums_;
 
   std::mutex mutex_;

@@ -11,7 +11,7 @@ namespace detddp::detail {
 /// The dtype that values of `type` are summed, and partial sums travel, in.
 at::ScalarType sum_type(at::ScalarType type);
 
-/// The dense form of one tensor that is summed over replicas.
+/// The shape, strides and dtype in which one tensor is summed over replicas.
 class TensorSpec {
  public:
   /// Has the tensor's shape, its strides if they are dense, and its `sum_type`.
@@ -24,7 +24,7 @@ class TensorSpec {
   std::int64_t count() const { return count_; }
 
   at::Tensor allocate(c10::Device device) const;
-  /// `value` in this form, copied only if it is not already.
+  /// `value` as specified, copied only if it is not already.
   at::Tensor conform(at::Tensor value) const;
   /// `left + right`, in the memory of one of them where that is allowed.
   at::Tensor add(at::Tensor left, at::Tensor right) const;

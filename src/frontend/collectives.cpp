@@ -105,18 +105,18 @@ Total total(Runtime& job, const std::string& what, at::TensorList values) {
   }
 
   const at::NoGradGuard no_grad;
-  const detail::BucketPlan plan({{first->sizes, first->type}}, job.options().bucket_bytes());
   const std::vector<Range>& workers = job.dist().ranks_by_device();
-  detail::Reducer reducer(plan, job.dist(), workers);
+  detail::Reducer reducer(job.dist(), job.options().bucket_bytes());
+  reducer.start({{first->sizes, first->type}}, workers);
   for (std::size_t worker = 0; worker < workers.size(); ++worker) {
     for (std::int64_t rank = workers[worker].begin; rank < workers[worker].end; ++rank) {
       if (const at::Tensor& value = values[rank - job.dist().ranks().begin]; value.defined()) {
         reducer.add(worker, 0, rank, value.detach().to(job.dist().device_of(rank)));
       }
     }
-    reducer.close(worker);
+    reducer.mark_all_ready(worker);
   }
-  reducer.sum_across_processes();
+  detail::Reducer::all_reduce(std::array{&reducer});
   return {reducer.take(0), first->type, terms};
 }
 

@@ -29,10 +29,10 @@ Tensors sum_in_process(const std::vector<Tensors>& values, Mailboxes& mailboxes,
   std::vector<detail::TensorSpec> specs;
   std::ranges::transform(values, std::back_inserter(specs),
                          [](const Tensors& each) { return detail::TensorSpec::like(each.back()); });
-  const detail::BucketPlan plan(specs, 2048);
   const std::vector<Range>& workers = dist.ranks_by_device();
 
-  detail::Reducer reducer(plan, dist, workers);
+  detail::Reducer reducer(dist, 2048);
+  reducer.start(specs, workers);
   for (std::size_t worker = 0; worker < workers.size(); ++worker) {
     for (std::size_t tensor = 0; tensor < values.size(); ++tensor) {
       for (std::int64_t rank = workers[worker].begin; rank < workers[worker].end; ++rank) {
@@ -42,9 +42,9 @@ Tensors sum_in_process(const std::vector<Tensors>& values, Mailboxes& mailboxes,
         }
       }
     }
-    reducer.close(worker);
+    reducer.mark_all_ready(worker);
   }
-  reducer.sum_across_processes();
+  detail::Reducer::all_reduce(std::array{&reducer});
   Tensors sums(values.size());
   for (std::size_t tensor = 0; tensor < sums.size(); ++tensor) {
     sums[tensor] = reducer.take(tensor).cpu();

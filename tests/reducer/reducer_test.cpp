@@ -70,8 +70,8 @@ Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t 
     specs.push_back(present != values.end() ? detail::TensorSpec::like(*present)
                                             : detail::TensorSpec(500, torch::kFloat));
   }
-  const detail::BucketPlan plan(specs, scenario.bucket_bytes);
-  detail::Reducer reducer(plan, dist, workers);
+  detail::Reducer reducer(dist, scenario.bucket_bytes);
+  reducer.start(specs, workers);
 
   const auto run_worker = [&](std::size_t worker) {
     for (std::size_t tensor = 0; tensor < specs.size(); ++tensor) {
@@ -81,7 +81,7 @@ Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t 
           reducer.add(worker, tensor, rank, rank % 3 == 0 ? value : value.clone());
         }
       }
-      reducer.close(worker, tensor);
+      reducer.mark_ready(worker, tensor);
     }
     reducer.sum_locally();
   };
@@ -89,7 +89,7 @@ Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t 
   for (std::size_t worker = 0; worker < workers.size(); ++worker) {
     threads[worker] = std::async(std::launch::async, run_worker, worker);
   }
-  reducer.sum_across_processes();
+  detail::Reducer::all_reduce(std::array{&reducer});
   std::ranges::for_each(threads, &std::future<void>::get);
 
   Result result{{}, group.alone() ? 0 : group.transport().bytes_sent()};
@@ -137,6 +137,28 @@ TEST(Reducer, EqualsTheSerialTreeForAnySplitDtypeSizeAndBucket) {
       }
     }
   }
+}
+
+TEST(Reducer, KeepsItsPlanUntilTheTensorsChangeAndForgetsAnAbandonedStep) {
+  detail::DistContext dist(detail::ProcessGroup(), detail::Topology::even(3, 1));
+  detail::Reducer reducer(dist, 1024);
+  const auto start_with = [&](std::int64_t size) {
+    reducer.start({{size, torch::kFloat}}, dist.ranks_by_device());
+    for (std::int64_t rank = 0; rank < 3; ++rank) {
+      reducer.add(0, 0, rank, torch::ones({size}));
+    }
+    return reducer.plan().buckets.data();
+  };
+  const auto finish = [&] {
+    reducer.mark_all_ready(0);
+    detail::Reducer::all_reduce(std::array{&reducer});
+    return reducer.take(0);
+  };
+  const detail::Bucket* first_plan = start_with(700);
+  EXPECT_EQ(start_with(700), first_plan);
+  EXPECT_TRUE(same_bits(finish(), torch::full({700}, 3.F)));
+  EXPECT_NE(start_with(5), first_plan);
+  EXPECT_TRUE(same_bits(finish(), torch::full({5}, 3.F)));
 }
 
 TEST(Reducer, SendsWhatIsPredictedWhichIsARingsTrafficWhenAligned) {
