@@ -42,7 +42,8 @@ Pass::Pass(ReplicatedModule& model, const StepOptions& options)
     install_sync_batchnorm();
   }
   if (model.replicas_meet()) {
-    meeting_.emplace(model.job(), options.ranks);
+    meeting_.emplace(model.job().dist(), options.ranks, model.job().workers().concurrency(),
+                     model.job().options().timeout());
   }
 }
 
@@ -122,7 +123,7 @@ void Pass::run_worker(std::size_t worker, Body body) {
   const Range ranks = slots_[worker];
   const c10::DeviceGuard guard(model_->job().dist().devices()[seats_[worker].endpoint]);
   if (meeting_ && ranks.empty()) {
-    meeting_->stand_by();
+    meeting_->join_without_replicas();
   }
   std::int64_t rank = ranks.begin;
   while (rank < ranks.end && take_turn(worker, rank, body)) {

@@ -12,16 +12,16 @@ namespace {
 struct Gather : torch::autograd::Function<Gather> {
   // The second result lets a backward pass start here without keeping the first alive.
   static Tensors forward(torch::autograd::AutogradContext* ctx, const at::Tensor& value,
-                         const std::string& place, std::int64_t rank) {
+                         const std::string& name, std::int64_t rank) {
     // A copy, since the others may still read it when this replica goes on.
-    Tensors parts = ReplicaContext::meet(place, value.clone(at::MemoryFormat::Contiguous),
-                                         [](std::span<Partial<at::Tensor>> values) {
-                                           Tensors all;
-                                           for (const Partial<at::Tensor>& partial : values) {
-                                             all.push_back(partial.value);
-                                           }
-                                           return all;
-                                         });
+    Tensors parts = ReplicaContext::all_gather(name, value.clone(at::MemoryFormat::Contiguous),
+                                               [](std::span<Partial<at::Tensor>> values) {
+                                                 Tensors all;
+                                                 for (const Partial<at::Tensor>& partial : values) {
+                                                   all.push_back(partial.value);
+                                                 }
+                                                 return all;
+                                               });
     std::int64_t first_row = 0;
     for (std::int64_t earlier = 0; earlier < rank; ++earlier) {
       first_row += parts[earlier].size(0);
@@ -29,7 +29,7 @@ struct Gather : torch::autograd::Function<Gather> {
     for (at::Tensor& part : parts) {
       part = part.to(value.device());
     }
-    ctx->saved_data["rows"] = std::tuple(place, first_row, value.size(0));
+    ctx->saved_data["rows"] = std::tuple(name, first_row, value.size(0));
     return {at::cat(parts), at::zeros({})};
   }
 
@@ -37,11 +37,11 @@ struct Gather : torch::autograd::Function<Gather> {
     if (at::GradMode::is_enabled()) {
       fail("Replica::gather has no second derivative; take the penalty's gradient before it");
     }
-    const auto [place, first_row, rows] =
+    const auto [name, first_row, rows] =
         ctx->saved_data["rows"].to<std::tuple<std::string, std::int64_t, std::int64_t>>();
     const at::ScalarType type = gradients[0].scalar_type();
-    const Tensors total = ReplicaContext::meet(
-        "the backward pass of " + place, gradients[0].to(sum_type(type)).contiguous(),
+    const Tensors total = ReplicaContext::all_gather(
+        "the backward pass of " + name, gradients[0].to(sum_type(type)).contiguous(),
         [](std::span<Partial<at::Tensor>> values) {
           return Tensors{tree_sum(values, [](const at::Tensor& left, const at::Tensor& right) {
             return left + right.to(left.device());
@@ -65,12 +65,12 @@ at::Tensor gather(ReplicaContext& context, const at::Tensor& value) {
   if (!value.defined() || value.layout() != at::kStrided || value.dim() == 0) {
     fail("Replica::gather joins dense tensors along dimension 0; give a number unsqueeze(0)");
   }
-  // Whatever must agree between the replicas is part of the place.
+  // Whatever must agree between the replicas is part of the collective's name.
   const bool trains = at::GradMode::is_enabled() && value.requires_grad();
-  const std::string place =
+  const std::string name =
       concat("gather ", context.count_gather(), " of ", trains ? "trainable " : "",
              value.scalar_type(), " rows of shape ", value.sizes().slice(1));
-  const Tensors results = Gather::apply(value, place, context.rank());
+  const Tensors results = Gather::apply(value, name, context.rank());
   if (trains) {
     context.add_synchronised(results[1]);
   }

@@ -37,13 +37,13 @@ Range ReplicaContext::rows() const { return pass_->options().shape.rows(rank_); 
 const ReplicatedModule& ReplicaContext::model() const { return pass_->model(); }
 Runtime& ReplicaContext::job() const { return pass_->model().job(); }
 
-Tensors ReplicaContext::meet(const std::string& place, at::Tensor value,
-                             ReplicaGroup::Combine combine) {
+Tensors ReplicaContext::all_gather(const std::string& name, at::Tensor value,
+                                   ReplicaGroup::Combine combine) {
   if (current_turn == nullptr || current_turn->pass_->meeting() == nullptr) {
-    fail(place, " ran outside its replica; detach what a callback keeps");
+    fail(name, " ran outside its replica; detach what a callback keeps");
   }
-  return current_turn->pass_->meeting()->meet(current_turn->rank_, place, std::move(value),
-                                              combine);
+  return current_turn->pass_->meeting()->all_gather(current_turn->rank_, name, std::move(value),
+                                                    combine);
 }
 
 ModuleReplica& ReplicaContext::copy_of(ReplicatedModule& model) {

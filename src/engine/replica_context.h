@@ -37,7 +37,8 @@ class ReplicaContext {
   Generator& generator() const { return stream_.generator(); }
   /// `ReplicaGroup::meet`, for the turn that this thread is taking. Throws `Error` if there is
   /// none.
-  static Tensors meet(const std::string& place, at::Tensor value, ReplicaGroup::Combine combine);
+  static Tensors all_gather(const std::string& name, at::Tensor value,
+                            ReplicaGroup::Combine combine);
 
   /// The first use of a model makes it part of the pass.
   ModuleReplica& copy_of(ReplicatedModule& model);

@@ -8,39 +8,39 @@
 
 namespace detddp::detail {
 
-ReplicaGroup::ReplicaGroup(Runtime& job, Range ranks)
-    : job_(&job), ranks_(ranks), free_turns_(job.workers().concurrency()), stops_(ranks.size()) {}
+ReplicaGroup::ReplicaGroup(DistContext& dist, Range ranks, std::int64_t permits,
+                           std::chrono::milliseconds timeout)
+    : dist_(&dist), ranks_(ranks), timeout_(timeout), permits_(permits), arrivals_(ranks.size()) {}
 
 void ReplicaGroup::enter() {
   std::unique_lock lock(mutex_);
-  turn_free_.wait(lock, [&] { return free_turns_ > 0; });
-  --free_turns_;
+  permit_free_.wait(lock, [&] { return permits_ > 0; });
+  --permits_;
 }
 
-void ReplicaGroup::arrive(Stop stop, Combine combine) {
-  ++free_turns_;
-  turn_free_.notify_one();
-  if (over_) {
+void ReplicaGroup::arrive(Arrival arrival, Combine combine) {
+  ++permits_;
+  permit_free_.notify_one();
+  if (closed_) {
     return;
   }
-  stops_[stop.rank - ranks_.begin] = std::move(stop);
-  if (++stopped_ == ranks_.size()) {
-    hold_round(combine);
+  arrivals_[arrival.rank - ranks_.begin] = std::move(arrival);
+  if (++arrived_ == ranks_.size()) {
+    run_round(combine);
   }
 }
 
-Tensors ReplicaGroup::meet(std::int64_t rank, std::string place, at::Tensor value,
-                           Combine combine) {
+Tensors ReplicaGroup::all_gather(std::int64_t rank, std::string name, at::Tensor value,
+                                 Combine combine) {
   std::unique_lock lock(mutex_);
   const std::uint64_t round = rounds_;
-  arrive({rank, State::Waiting, std::move(place), std::move(value)}, combine);
-  if (!round_held_.wait_for(lock, job_->options().timeout(),
-                            [&] { return over_ || rounds_ != round; })) {
-    give_up();
+  arrive({rank, State::Waiting, std::move(name), std::move(value)}, combine);
+  if (!round_done_.wait_for(lock, timeout_, [&] { return closed_ || rounds_ != round; })) {
+    time_out();
   }
-  turn_free_.wait(lock, [&] { return over_ || free_turns_ > 0; });
-  --free_turns_;
-  if (over_) {
+  permit_free_.wait(lock, [&] { return closed_ || permits_ > 0; });
+  --permits_;
+  if (closed_) {
     fail("another replica failed, or did not reach this synchronised layer");
   }
   return result_;
@@ -48,43 +48,44 @@ Tensors ReplicaGroup::meet(std::int64_t rank, std::string place, at::Tensor valu
 
 bool ReplicaGroup::leave(std::int64_t rank, bool failed) {
   const std::scoped_lock lock(mutex_);
-  const bool in_time = !over_;
+  const bool in_time = !closed_;
   arrive({rank, failed ? State::Failed : State::Done, "its end", {}}, nullptr);
   return in_time;
 }
 
-void ReplicaGroup::give_up() {
-  const auto late = std::ranges::find(stops_, State::Running, &Stop::state) - stops_.begin();
+void ReplicaGroup::time_out() {
+  const auto late =
+      std::ranges::find(arrivals_, State::Running, &Arrival::state) - arrivals_.begin();
   const std::string reason = concat(
       "DetDDP: rank ", ranks_.begin + late,
       " did not reach a synchronised layer or gather in time; ",
       "a callback must hold no lock across one, and if it is only slow, raise DETDDP_TIMEOUT");
-  job_->dist().close(reason);
+  dist_->close(reason);
   error_ = std::make_exception_ptr(ReplicaError(reason, ranks_.begin + late, nullptr));
-  over_ = true;
-  round_held_.notify_all();
-  turn_free_.notify_all();
+  closed_ = true;
+  round_done_.notify_all();
+  permit_free_.notify_all();
 }
 
-void ReplicaGroup::stand_by() {
+void ReplicaGroup::join_without_replicas() {
   const std::scoped_lock lock(mutex_);
-  while (!over_) {
-    hold_round(nullptr);
+  while (!closed_) {
+    run_round(nullptr);
   }
 }
 
-std::vector<ReplicaGroup::Stop> ReplicaGroup::exchange_stops() {
-  if (job_->process_group().alone()) {
-    return stops_;
+std::vector<ReplicaGroup::Arrival> ReplicaGroup::exchange_arrivals() {
+  if (dist_->process_group().alone()) {
+    return arrivals_;
   }
   WireWriter writer;
-  for (const Stop& stop : stops_) {
-    writer.integer(stop.rank).integer(static_cast<std::int64_t>(stop.state));
-    writer.text(stop.place).tensor(stop.value);
+  for (const Arrival& arrival : arrivals_) {
+    writer.integer(arrival.rank).integer(static_cast<std::int64_t>(arrival.state));
+    writer.text(arrival.name).tensor(arrival.value);
   }
-  std::vector<Stop> all;
+  std::vector<Arrival> all;
   for (const std::string& message :
-       job_->process_group().all_gather({"a synchronised layer"}, writer.bytes())) {
+       dist_->process_group().all_gather({"a synchronised layer"}, writer.bytes())) {
     for (WireReader reader(message); !reader.done();) {
       all.push_back({reader.integer(), static_cast<State>(reader.integer()),
                      std::string(reader.text()), reader.tensor()});
@@ -93,37 +94,37 @@ std::vector<ReplicaGroup::Stop> ReplicaGroup::exchange_stops() {
   return all;
 }
 
-void ReplicaGroup::hold_round(Combine combine) {
+void ReplicaGroup::run_round(Combine combine) {
   try {
-    std::vector<Stop> all = exchange_stops();
-    const Stop& first = all.front();
-    const auto stray =
-        std::ranges::find_if(all, [&](const Stop& stop) { return stop.place != first.place; });
-    const bool failed = std::ranges::find(all, State::Failed, &Stop::state) != all.end();
+    std::vector<Arrival> all = exchange_arrivals();
+    const Arrival& first = all.front();
+    const auto stray = std::ranges::find_if(
+        all, [&](const Arrival& arrival) { return arrival.name != first.name; });
+    const bool failed = std::ranges::find(all, State::Failed, &Arrival::state) != all.end();
     if (!failed && stray != all.end()) {
-      throw ReplicaError(concat("DetDDP: rank ", stray->rank, " reached ", stray->place,
-                                ", but rank ", first.rank, " reached ", first.place,
+      throw ReplicaError(concat("DetDDP: rank ", stray->rank, " reached ", stray->name,
+                                ", but rank ", first.rank, " reached ", first.name,
                                 "; every replica must pass the same synchronised layers and "
                                 "gathers, in the same order"),
                          stray->rank, nullptr);
     }
-    over_ = failed || first.state == State::Done;
-    if (!over_ && combine) {
+    closed_ = failed || first.state == State::Done;
+    if (!closed_ && combine) {
       std::vector<Partial<at::Tensor>> values;
       values.reserve(all.size());
-      for (Stop& stop : all) {
-        values.push_back({stop.rank, std::move(stop.value)});
+      for (Arrival& arrival : all) {
+        values.push_back({arrival.rank, std::move(arrival.value)});
       }
       result_ = combine(values);
     }
   } catch (...) {
     error_ = std::current_exception();
-    over_ = true;
+    closed_ = true;
   }
-  std::ranges::fill(stops_, Stop());
-  stopped_ = 0;
+  std::ranges::fill(arrivals_, Arrival());
+  arrived_ = 0;
   ++rounds_;
-  round_held_.notify_all();
+  round_done_.notify_all();
 }
 
 void ReplicaGroup::rethrow_error() const {

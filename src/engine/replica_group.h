@@ -3,6 +3,7 @@
 #include <c10/util/FunctionRef.h>
 #include <detddp/detail/tensor_lists.h>
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
@@ -11,63 +12,67 @@
 #include <string>
 #include <vector>
 
+#include "distributed/dist_context.h"
 #include "kernels/tree.h"
-#include "runtime/runtime.h"
 
 namespace detddp::detail {
 
-/// Where the replicas of one pass wait for each other, each on its own thread.
+/// Collectives between the replicas of one step, for synchronised batchnorm and gathers. Each
+/// replica has a thread, and gives up its permit to compute while it waits.
 ///
-/// It goes in rounds. Once all of a process's replicas have stopped, at a layer or at their end,
-/// the processes exchange where each is. If all are at one layer they go on. Anything else ends
-/// the meeting, in every process at once, so nobody waits for a replica that will not come.
+/// It goes in rounds. Once all of a process's replicas have arrived, at a collective or at their
+/// end, the processes exchange where each is. If all are at one collective they go on. Anything
+/// else closes the group, in every process at once, so nobody waits for a replica that will not
+/// come.
 class ReplicaGroup {
  public:
   using Combine = c10::function_ref<Tensors(std::span<Partial<at::Tensor>> values)>;
 
-  /// `ranks` are this process's replicas that have samples. The job's `threads` compute at once.
-  ReplicaGroup(Runtime& job, Range ranks);
+  /// `ranks` are this process's replicas that have samples. `permits` of them compute at once.
+  ReplicaGroup(DistContext& dist, Range ranks, std::int64_t permits,
+               std::chrono::milliseconds timeout);
 
-  /// Waits for a turn to compute.
+  /// Waits for a permit.
   void enter();
-  /// Gives up the turn until every replica has brought its value to the same `place`. Returns
-  /// `combine` of the values in rank order, which all share. Throws if the meeting ends instead.
-  Tensors meet(std::int64_t rank, std::string place, at::Tensor value, Combine combine);
-  /// Returns false if the meeting was already over, so that a failure is only its consequence.
+  /// Waits until every replica has brought its value to the collective of this `name`. Returns
+  /// `combine` of the values in rank order, which all share. Throws if the group closes instead.
+  Tensors all_gather(std::int64_t rank, std::string name, at::Tensor value, Combine combine);
+  /// Returns false if the group was already closed, so that a failure is only a consequence.
   bool leave(std::int64_t rank, bool failed);
 
-  /// Attends the rounds for a process that has no samples.
-  void stand_by();
+  /// Takes part in the rounds for a process that has no samples.
+  void join_without_replicas();
 
-  /// Afterwards: throws if replicas went to different places, or a process was lost.
+  /// Afterwards: throws if replicas made different collectives, or a process was lost.
   void rethrow_error() const;
 
  private:
   enum class State : std::uint8_t { Running, Waiting, Done, Failed };
-  struct Stop {
+  struct Arrival {
     std::int64_t rank = 0;
     State state = State::Running;
-    std::string place;
+    std::string name;
     at::Tensor value;
   };
 
-  void arrive(Stop stop, Combine combine);
-  void hold_round(Combine combine);
-  void give_up();
-  std::vector<Stop> exchange_stops();
+  void arrive(Arrival arrival, Combine combine);
+  void run_round(Combine combine);
+  void time_out();
+  std::vector<Arrival> exchange_arrivals();
 
-  Runtime* job_;
+  DistContext* dist_;
   Range ranks_;
+  std::chrono::milliseconds timeout_;
 
   std::mutex mutex_;
-  std::condition_variable round_held_;
-  std::condition_variable turn_free_;
-  std::int64_t free_turns_;
-  std::vector<Stop> stops_;
-  std::int64_t stopped_ = 0;
+  std::condition_variable round_done_;
+  std::condition_variable permit_free_;
+  std::int64_t permits_;
+  std::vector<Arrival> arrivals_;
+  std::int64_t arrived_ = 0;
   std::uint64_t rounds_ = 0;
   Tensors result_;
-  bool over_ = false;
+  bool closed_ = false;
   std::exception_ptr error_;
 };
 

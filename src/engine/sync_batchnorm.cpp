@@ -57,15 +57,15 @@ at::Tensor merge_moments(const at::Tensor& left, const at::Tensor& right) {
 }
 
 template <typename Add>
-at::Tensor over_replicas(const std::string& place, at::Tensor value, const Add& add) {
-  return ReplicaContext::meet(
-             place, std::move(value),
+at::Tensor over_replicas(const std::string& name, at::Tensor value, const Add& add) {
+  return ReplicaContext::all_gather(
+             name, std::move(value),
              [&](std::span<Partial<at::Tensor>> values) { return Tensors{tree_sum(values, add)}; })
       .front();
 }
 
 struct Statistics {
-  std::string place;
+  std::string name;
   double count;
   at::Tensor mean;
   at::Tensor variance;
@@ -86,7 +86,7 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
   static Tensors forward(AutogradContext* ctx, const at::Tensor& input, const at::Tensor& weight,
                          const at::Tensor& bias, const Statistics& statistics) {
     ctx->save_for_backward({input, weight, statistics.mean, statistics.variance});
-    ctx->saved_data["statistics"] = std::tuple(statistics.place, statistics.count, statistics.eps);
+    ctx->saved_data["statistics"] = std::tuple(statistics.name, statistics.count, statistics.eps);
     return {statistics.apply(input, weight, bias), at::zeros({})};
   }
 
@@ -99,9 +99,9 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
     const Tensors saved = ctx->get_saved_variables();
     const at::Tensor& input = saved[0];
     const at::Tensor& weight = saved[1];
-    const auto [place, count, eps] =
+    const auto [name, count, eps] =
         ctx->saved_data["statistics"].to<std::tuple<std::string, double, double>>();
-    const Statistics statistics{place, count, saved[2], saved[3], eps};
+    const Statistics statistics{name, count, saved[2], saved[3], eps};
     const at::Tensor gradient = gradients[0].contiguous(input.suggest_memory_format());
 
     at::Tensor of_weight = at::zeros_like(weight);
@@ -115,7 +115,7 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
           /*train=*/false, eps, {false, true, true});
     }
     const at::Tensor sums = over_replicas(
-        "the backward pass of " + place, at::stack({of_weight, of_bias}).to(at::kCPU, at::kDouble),
+        "the backward pass of " + name, at::stack({of_weight, of_bias}).to(at::kCPU, at::kDouble),
         [](const at::Tensor& left, const at::Tensor& right) { return left + right; });
 
     const at::Tensor scale =
@@ -130,12 +130,12 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
   }
 };
 
-std::string place_of(const ReplicaContext& context, std::int64_t channels,
-                     const MaybeTensor& weight, const MaybeTensor& running_mean) {
+std::string collective_name(const ReplicaContext& context, std::int64_t channels,
+                            const MaybeTensor& weight, const MaybeTensor& running_mean) {
   const MaybeTensor& known = given(weight) ? weight : running_mean;
-  const std::string name = known ? context.name_of(*known) : "";
-  const std::size_t dot = name.rfind('.');
-  return concat("batchnorm ", dot != std::string::npos ? '"' + name.substr(0, dot) + "\" " : "",
+  const std::string tensor = known ? context.name_of(*known) : "";
+  const std::size_t dot = tensor.rfind('.');
+  return concat("batchnorm ", dot != std::string::npos ? '"' + tensor.substr(0, dot) + "\" " : "",
                 "of ", channels, " channels");
 }
 
@@ -165,8 +165,8 @@ at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const 
   }
 
   const at::Tensor wide = input.to(sum_type(input.scalar_type()));
-  const std::string place = place_of(*context, channels, weight, running_mean);
-  const at::Tensor merged = over_replicas(place, moments_of(wide.detach()), merge_moments);
+  const std::string name = collective_name(*context, channels, weight, running_mean);
+  const at::Tensor merged = over_replicas(name, moments_of(wide.detach()), merge_moments);
   const double count = merged.const_data_ptr<double>()[0];
   const at::Tensor moments = merged.to(input.device());
   TORCH_CHECK(count != 1,
@@ -180,7 +180,7 @@ at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const 
     return tensor && tensor->defined() ? tensor->to(wide.scalar_type())
                                        : at::full({channels}, fallback, wide.options());
   };
-  const Statistics statistics{place, count, moments[1].to(wide.scalar_type(), false, /*copy=*/true),
+  const Statistics statistics{name, count, moments[1].to(wide.scalar_type(), false, /*copy=*/true),
                               (moments[2] * (1 / std::max(count, 1.0))).to(wide.scalar_type()),
                               eps};
   const Tensors results =

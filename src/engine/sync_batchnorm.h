@@ -3,7 +3,7 @@
 namespace detddp::detail {
 
 /// Hooks `batch_norm`, once, so that it takes its statistics over all replicas when it runs in a
-/// turn that has a meeting. Elsewhere it is LibTorch's.
+/// replica of a job with `BatchNormPolicy::Sync`. Elsewhere it is LibTorch's.
 void install_sync_batchnorm();
 
 }  // namespace detddp::detail
