@@ -42,26 +42,23 @@ void archive_weights(Archive& archive, const torch::nn::Module& module, const st
 }
 
 void archive_streams(Archive& archive, const std::string& key, detail::ReplicatedModule& model) {
-  if (model.accumulation != nullptr) {
+  if (model.accumulation()) {
     detail::fail(
         "it was called inside accumulate, whose gradients it cannot hold; call it between steps");
   }
   archive.require(key + "/stream", model.name());
   const detail::StreamPosition position{
-      archive.exchange(key + "/steps", model.position.steps),
-      archive.exchange(key + "/evaluations", model.position.evaluations)};
-  const std::int64_t processes = model.job().process_group().processes();
+      archive.exchange(key + "/steps", model.position().steps),
+      archive.exchange(key + "/evaluations", model.position().evaluations)};
+  const std::int64_t processes = model.runtime().process_group().processes();
   const std::int64_t bound_to =
-      archive.exchange(key + "/processes", model.trained_by_forward ? processes : 0);
+      archive.exchange(key + "/processes", model.depends_on_processes() ? processes : 0);
   if (bound_to != 0 && bound_to != processes) {
     archive.refuse(
         concat("was trained through DetDDP::forward on ", bound_to,
                " processes, whose number is then part of the recipe; resume on as many"));
   }
-  archive.on_commit([&model, position, bound_to] {
-    model.position = position;
-    model.trained_by_forward = bound_to != 0;
-  });
+  archive.on_commit([&model, position, bound_to] { model.restore(position, bound_to != 0); });
 }
 
 DataPosition exchange_position(Archive& archive, const std::string& key,

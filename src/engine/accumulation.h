@@ -1,31 +1,34 @@
 #pragma once
 
+#include <detddp/detail/tensor_lists.h>
 #include <detddp/metrics.h>
 
-#include <cstdint>
 #include <memory>
-#include <utility>
 #include <vector>
 
-#include "engine/replicated_module.h"
+#include "engine/parameter_set.h"
 
 namespace detddp::detail {
 
-/// The gradients of a total loss over one or more calls, on their way into the masters' `.grad`.
-class Accumulation {
- public:
-  /// `gradients` are by parameter, and have memory of their own.
-  void add(ReplicatedModule& model, Tensors gradients, double scale);
+/// Summed gradients of one module, by parameter. They have memory of their own.
+struct ModuleGradients {
+  std::shared_ptr<const ParameterSet> originals;
+  Tensors gradients;
+};
 
-  /// Adds the gradients, times `scale` and through the parameters' hooks, to `.grad`.
-  void write(double scale) &&;
+/// The totals of the steps inside one `DetDDP::accumulate`.
+struct Accumulation {
+  void add(ModuleGradients step, double scale);
 
+  std::vector<ModuleGradients> modules;
   double loss = 0;
   double count = 0;
   Metrics metrics;
-
- private:
-  std::vector<std::pair<std::shared_ptr<ReplicatedModule>, Tensors>> models_;
 };
+
+// These work in place, on dense and on sparse gradients.
+void scale_gradient(const at::Tensor& gradient, double scale);
+/// `total` may be undefined.
+void add_gradient(at::Tensor& total, at::Tensor term);
 
 }  // namespace detddp::detail

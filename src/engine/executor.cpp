@@ -3,18 +3,15 @@
 #include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "engine/sync_batchnorm.h"
 #include "ops/rejected_ops.h"
 #include "support/error.h"
-#include "support/wire.h"
+#include "trace/hasher.h"
 
 namespace detddp::detail {
 namespace {
-
-constexpr std::int64_t kNoFailure = -1;
 
 std::string explain(const std::exception_ptr& cause) {
   std::string message = describe(cause);
@@ -26,222 +23,173 @@ std::string explain(const std::exception_ptr& cause) {
   return explain_rejection(message).value_or(message);
 }
 
-}  // namespace
-
-Pass::Pass(ReplicatedModule& model, const StepOptions& options)
-    : model_(&model),
-      options_(options),
-      trace_(model, options.what, options.shape, options.resumes),
-      slots_(cut_into_slots()),
-      own_sums_(&sums_of(model)) {
-  tallies_.reserve(slots_.size());
-  for (const Range& ranks : slots_) {
-    tallies_.emplace_back(ranks.begin, model.job().options().replicas());
-  }
-  if (model.job().syncs_batchnorm()) {
-    install_sync_batchnorm();
-  }
-  if (model.replicas_meet()) {
-    meeting_.emplace(model.job().dist(), options.ranks, model.job().workers().concurrency(),
-                     model.job().options().timeout());
-  }
-}
-
-// A process without samples has one worker without ranks.
-std::vector<Range> Pass::cut_into_slots() {
-  const std::vector<Range>& local_devices = model_->job().dist().ranks_by_device();
-  std::vector<Range> workers;
-  for (std::size_t endpoint = 0; endpoint < local_devices.size(); ++endpoint) {
-    const Range own = local_devices[endpoint];
-    const Range busy{own.begin, std::clamp(options_.ranks.end, own.begin, own.end)};
-    const std::int64_t count =
-        std::max<std::int64_t>(workers.empty() ? 1 : 0, std::min(model_->seats(), busy.size()));
-    for (std::int64_t index = 0; index < count; ++index) {
-      workers.push_back(busy.part(index, count));
-      seats_.push_back({endpoint, static_cast<std::size_t>(index)});
-    }
-  }
-  return workers;
-}
-
-ModelSums& Pass::sums_of(ReplicatedModule& model) {
-  const std::scoped_lock lock(mutex_);
-  for (ModelSums& sums : sums_) {
-    if (&sums.model() == &model) {
-      return sums;
-    }
-  }
-  model.prepare_call();
-  return sums_.emplace_back(model, options_.gradients, options_.buffers, slots_);
-}
-
-CollectiveFingerprint Pass::call_of(const ModelSums& sums) const {
-  Runtime& job = model_->job();
-  if (job.process_group().alone()) {
-    return {};
-  }
-  const BatchShape& shape = options_.shape;
-  CollectiveFingerprint call = job.fingerprint(
-      concat(options_.what, options_.gradients ? "" : " without gradients", " of model \"",
-             sums.model().name(), "\" at step ", model_->position.steps, ", on ", shape.size,
-             " samples, with trainable parameters ", sums.fingerprint()));
-  call.weights = sums.model().master().spot_check(model_->position.steps);
-  return call;
-}
-
-void Pass::run(Body body) {
-  Runtime& job = model_->job();
-  job.diagnostics().set_slice_unused(false);
-
-  const CollectiveFingerprint call = call_of(*own_sums_);
-
-  // One more thread sends buckets while backward goes on, unless the replicas need the transport.
-  const bool overlap = !job.dist().is_single_device() && !meeting_;
-  if (!overlap) {
-    job.process_group().agree(call);
-  }
-  job.workers().run(std::ssize(slots_) + (overlap ? 1 : 0), [&](std::int64_t worker) {
-    if (worker < std::ssize(slots_)) {
-      run_worker(worker, body);
-    } else {
-      job.process_group().agree(call);
-      Reducer::all_reduce(std::array{&own_sums_->reducer()});
-    }
-  });
-  if (meeting_) {
-    meeting_->rethrow_error();
-  }
-  if (!overlap) {
-    Reducer::all_reduce(std::array{&own_sums_->reducer()});
-  }
-  for (const std::string& name : exchange_reports()) {
-    sum_joined_model(name);
-  }
-}
-
-void Pass::run_worker(std::size_t worker, Body body) {
-  const Range ranks = slots_[worker];
-  const c10::DeviceGuard guard(model_->job().dist().devices()[seats_[worker].endpoint]);
-  if (meeting_ && ranks.empty()) {
-    meeting_->join_without_replicas();
-  }
-  std::int64_t rank = ranks.begin;
-  while (rank < ranks.end && take_turn(worker, rank, body)) {
-    ++rank;
-  }
-  own_sums_->reducer().mark_all_ready(worker);
-  if (std::cmp_less(worker, model_->job().workers().concurrency())) {
-    own_sums_->reducer().sum_locally();
-  }
-}
-
-bool Pass::take_turn(std::size_t worker, std::int64_t rank, Body body) {
-  if (meeting_) {
-    meeting_->enter();
+// Returns whether it succeeded. A failure goes into the worker's report.
+bool run_replica(Step& step, const Worker& worker, std::int64_t rank, const StepTrace& trace,
+                 Executor::Callback callback) {
+  ReplicaGroup* group = step.group();
+  if (group != nullptr) {
+    group->enter();
   }
   std::exception_ptr error;
   try {
-    ReplicaContext turn(*this, worker, rank);
+    ReplicaContext context(step, worker, rank);
     {
-      const OperatorLog log(trace_.operator_file(rank));
-      body(turn);
+      const OperatorLog log(trace.operator_file(rank));
+      callback(context);
     }
-    turn.finish();
+    context.finish();
   } catch (...) {
     error = std::current_exception();
   }
-  const bool own_fault = !meeting_ || meeting_->leave(rank, error != nullptr);
-  if (error && own_fault) {
-    note({rank, explain(error), error});
+  const bool is_cause = group == nullptr || group->leave(rank, error != nullptr);
+  if (error && is_cause) {
+    step.reports()[worker.index].failure = {rank, explain(error), error};
   }
   return !error;
 }
 
-// A worker stops at its first failure only, so the lowest rank is the same on every layout.
-void Pass::note(Failure failure) {
-  const std::scoped_lock lock(mutex_);
-  if (!failure_ || failure.rank < failure_->rank) {
-    failure_ = std::move(failure);
-  }
-}
-
-// Every process learns of any failure, the tally, and the other models that any replica used.
-std::vector<std::string> Pass::exchange_reports() {
-  Runtime& job = model_->job();
-  NamedSums total(0, job.options().replicas());
-  std::set<std::string> joined;
-  if (job.process_group().alone()) {
-    for (const ModelSums& sums : sums_) {
-      joined.insert(sums.model().name());
-    }
-  } else {
-    WireWriter report;
-    report.integer(failure_ ? failure_->rank : kNoFailure).text(failure_ ? failure_->message : "");
-    report.integer(std::ssize(sums_));
-    for (const ModelSums& sums : sums_) {
-      report.text(sums.model().name());
-    }
-    for (NamedSums& tally : std::exchange(tallies_, {})) {
-      tally.write(report);
-    }
-    for (const std::string& message :
-         job.process_group().all_gather({"the end of a pass"}, report.bytes())) {
-      WireReader reader(message);
-      Failure failure{reader.integer(), std::string(reader.text()), nullptr};
-      if (failure.rank != kNoFailure) {
-        note(std::move(failure));
-        break;
-      }
-      for (std::int64_t models = reader.integer(); models > 0; --models) {
-        joined.emplace(reader.text());
-      }
-      total.absorb(reader);
-    }
-  }
-  if (failure_) {
-    throw ReplicaError(
-        concat(options_.what, ": replica ", failure_->rank, " failed: ", failure_->message),
-        failure_->rank, failure_->cause);
-  }
-
-  for (NamedSums& tally : tallies_) {
-    total.absorb(std::move(tally));
-  }
-  totals_ = std::move(total).finish();
-  joined.erase(model_->name());
-  return {joined.begin(), joined.end()};
-}
-
-void Pass::sum_joined_model(const std::string& name) {
-  Runtime& job = model_->job();
-  ModelSums& sums = sums_of(*ReplicatedModule::named(job, name));
-  job.process_group().agree(call_of(sums));
-  for (std::size_t worker = 0; worker < slots_.size(); ++worker) {
-    sums.reducer().mark_all_ready(worker);
-  }
-  job.workers().run(std::min(job.workers().concurrency(), std::ssize(slots_)),
-                    [&](std::int64_t /*worker*/) { sums.reducer().sum_locally(); });
-  Reducer::all_reduce(std::array{&sums.reducer()});
-}
-
-Tensors Pass::take_gradients(ModelSums& sums) {
-  Tensors gradients = sums.take_gradients(totals_);
-  trace_.add_gradients(sums.model(), gradients);
-  return gradients;
-}
-
-void Pass::commit() {
+// Moves the totals out of the report and the reducers.
+void collect_totals(StepReport& report, StepResult& result) {
   const at::NoGradGuard no_grad;
-  for (ModelSums& sums : sums_) {
-    if (options_.buffers) {
-      sums.write_buffers(totals_);
-      trace_.add_buffers(sums.model());
+  const StepOptions& options = result.options;
+  if (!report.loss.empty()) {
+    result.loss = report.loss.take(StepReport::kTotal).item<double>();
+    result.count = report.loss.take(StepReport::kCount).item<double>();
+  }
+  result.metrics = {options.shape.size, report.metrics.take_all()};
+  for (auto& [name, total] : result.metrics.sums) {
+    total = total.cpu();
+  }
+  result.trace.add_report(report.trace, result.metrics);
+
+  const bool is_empty_loss = options.loss_divisor && result.count == 0;
+  for (auto& [module, gradients, buffers] : result.modules) {
+    if (options.gradients && !is_empty_loss) {
+      gradients = module->gradient_sync().take(report);
+      result.trace.add_gradients(module->name(), *module->originals(), gradients);
+    }
+    if (options.buffers) {
+      buffers = module->buffer_sync().take(report);
     }
   }
-  if (!options_.resumes) {
-    model_->advance(options_.training);
+}
+
+}  // namespace
+
+StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, Callback callback) {
+  runtime_->diagnostics().set_slice_unused(false);
+  if (runtime_->syncs_batchnorm()) {
+    install_sync_batchnorm();
   }
-  trace_.write(totals_);
+  StepResult result{.options = options,
+                    .trace = module.start_trace(options.what, options.shape.epoch,
+                                                options.shape.index, options.resumes),
+                    .modules = {{module.shared_from_this()}}};
+
+  // 1. Share out the ranks among workers, and start the module's reducers.
+  Step step(module, options);
+  const std::vector<Worker>& workers = step.workers();
+  const CollectiveFingerprint call = fingerprint(step, module);
+
+  // 2. Run the replicas, and all-reduce the buckets. One more thread does that while backward goes
+  //    on, unless the replicas need the transport for collectives of their own.
+  const bool overlaps = !runtime_->dist().is_single_device() && step.group() == nullptr;
+  if (!overlaps) {
+    group_->agree(call);
+  }
+  runtime_->workers().run(std::ssize(workers) + (overlaps ? 1 : 0), [&](std::int64_t thread) {
+    if (thread < std::ssize(workers)) {
+      run_worker(step, workers[thread], result.trace, callback);
+    } else {
+      group_->agree(call);
+      Reducer::all_reduce(step.reducers_of(module));
+    }
+  });
+  if (step.group() != nullptr) {
+    step.group()->rethrow_error();
+  }
+  if (!overlaps) {
+    Reducer::all_reduce(step.reducers_of(module));
+  }
+
+  // 3. All-reduce the reports, from which every process learns of any failure.
+  StepReport report =
+      all_reduce_reports(std::move(step.reports()), *group_, runtime_->options().replicas());
+  if (const auto& failure = report.failure) {
+    throw ReplicaError(
+        concat(options.what, ": replica ", failure->rank, " failed: ", failure->message),
+        failure->rank, failure->cause);
+  }
+
+  // 4. Only now do all processes know which other modules were used, and can reduce those.
+  for (const std::string& name : report.other_modules) {
+    result.modules.push_back({ReplicatedModule::find(runtime_->rng(), name)});
+    reduce_other_module(step, *result.modules.back().module);
+  }
+
+  collect_totals(report, result);
+  return result;
+}
+
+void Executor::run_worker(Step& step, const Worker& worker, const StepTrace& trace,
+                          Callback callback) const {
+  const c10::DeviceGuard guard(runtime_->dist().devices()[worker.device]);
+  if (step.group() != nullptr && worker.ranks.empty()) {
+    step.group()->join_without_replicas();
+  }
+  std::int64_t rank = worker.ranks.begin;
+  while (rank < worker.ranks.end && run_replica(step, worker, rank, trace, callback)) {
+    ++rank;
+  }
+  const auto reducers = step.reducers_of(step.module());
+  for (Reducer* reducer : reducers) {
+    reducer->mark_all_ready(worker.index);
+  }
+  // With collectives there is a worker for each replica, which may be more than there are cores.
+  if (std::cmp_less(worker.index, runtime_->workers().concurrency())) {
+    std::ranges::for_each(reducers, &Reducer::sum_locally);
+  }
+}
+
+void Executor::reduce_other_module(Step& step, ReplicatedModule& module) const {
+  step.add(module);
+  group_->agree(fingerprint(step, module));
+  const auto reducers = step.reducers_of(module);
+  for (Reducer* reducer : reducers) {
+    for (const Worker& worker : step.workers()) {
+      reducer->mark_all_ready(worker.index);
+    }
+  }
+  WorkerPool& pool = runtime_->workers();
+  pool.run(std::min(pool.concurrency(), std::ssize(step.workers())), [&](std::int64_t /*thread*/) {
+    std::ranges::for_each(reducers, &Reducer::sum_locally);
+  });
+  Reducer::all_reduce(reducers);
+}
+
+// It covers whatever decides the sizes of the buckets, which travel unchecked.
+CollectiveFingerprint Executor::fingerprint(const Step& step, ReplicatedModule& module) const {
+  if (group_->alone()) {
+    return {};
+  }
+  const StepOptions& options = step.options();
+  Hasher buckets;
+  for (const auto& [name, parameter] : module.originals()->parameters()) {
+    buckets.integer(options.gradients && parameter.requires_grad() ? 1 : 0)
+        .bytes(std::as_bytes(std::span(parameter.strides())));
+  }
+  for (const Reducer* reducer : step.reducers_of(module)) {
+    for (const TensorSpec& spec : reducer->plan().specs) {
+      buckets.integer(spec.count()).integer(size_of(spec.sum_type()));
+    }
+  }
+  const std::uint64_t steps = step.module().position().steps;
+  CollectiveFingerprint call = runtime_->fingerprint(
+      concat(options.what, options.gradients ? "" : " without gradients", " of model \"",
+             module.name(), "\" at step ", steps, ", on ", options.shape.size,
+             " samples, with trainable parameters ", buckets.hex().substr(0, 12)));
+  call.weights = module.originals()->spot_check(steps);
+  return call;
 }
 
 }  // namespace detddp::detail

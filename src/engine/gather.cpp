@@ -58,7 +58,7 @@ struct Gather : torch::autograd::Function<Gather> {
 }  // namespace
 
 at::Tensor gather(ReplicaContext& context, const at::Tensor& value) {
-  if (!context.model().gathers()) {
+  if (!context.module().gathers()) {
     fail("Replica::gather needs all replicas in flight at once; wrap the model with ",
          "DetDDPOptions().gathers(true)");
   }
@@ -72,7 +72,7 @@ at::Tensor gather(ReplicaContext& context, const at::Tensor& value) {
              value.scalar_type(), " rows of shape ", value.sizes().slice(1));
   const Tensors results = Gather::apply(value, name, context.rank());
   if (trains) {
-    context.add_synchronised(results[1]);
+    context.add_collective_node(results[1]);
   }
   return results[0];
 }

@@ -31,7 +31,7 @@ Metrics& Metrics::operator+=(const Metrics& other) {
   auto totals = sums;
   for (const auto& [name, value] : other.sums) {
     if (const auto [entry, added] = totals.emplace(name, value); !added) {
-      entry->second = detail::add_named("the metric " + name, entry->second, value);
+      entry->second = detail::add_named("the metric", name, entry->second, value);
     }
   }
   sums = std::move(totals);

@@ -10,13 +10,16 @@
 namespace detddp::detail {
 namespace {
 
-auto adder(const std::string& name) { return std::bind_front(add_named, std::cref(name)); }
+auto adder(const char* kind, const std::string& name) {
+  return std::bind_front(add_named, kind, std::cref(name));
+}
 
 }  // namespace
 
-at::Tensor add_named(const std::string& name, const at::Tensor& left, const at::Tensor& right) {
+at::Tensor add_named(const char* kind, const std::string& name, const at::Tensor& left,
+                     const at::Tensor& right) {
   if (left.sizes() != right.sizes() || left.scalar_type() != right.scalar_type()) {
-    fail("the values of ", name, " cannot be summed: one is ", left.scalar_type(), " ",
+    fail("the values of ", kind, " ", name, " cannot be summed: one is ", left.scalar_type(), " ",
          left.sizes(), " and another ", right.scalar_type(), " ", right.sizes(),
          "; give all one shape and dtype");
   }
@@ -25,39 +28,51 @@ at::Tensor add_named(const std::string& name, const at::Tensor& left, const at::
   return sum.is_sparse() ? sum.coalesce() : sum;
 }
 
-void NamedSums::add(const std::string& name, std::int64_t rank, at::Tensor value) {
-  auto& sums = sums_.try_emplace(name, first_rank_, replicas_).first->second;
-  sums.push(rank, std::move(value), adder(name));
+PartialSums<at::Tensor>& NamedSums::sums_of(const std::string& name) {
+  return sums_.try_emplace(name, first_rank_, replicas_).first->second;
 }
 
-void NamedSums::absorb(NamedSums&& later) {
-  for (auto& [name, sums] : std::move(later).sums_) {
+void NamedSums::add(const std::string& name, std::int64_t rank, at::Tensor value) {
+  sums_of(name).push(rank, std::move(value), adder(kind_, name));
+}
+
+void NamedSums::merge(NamedSums later) {
+  for (auto& [name, sums] : later.sums_) {
     for (Partial<at::Tensor>& partial : sums.partials()) {
       add(name, partial.rank, std::move(partial.value));
     }
   }
 }
 
-void NamedSums::absorb(WireReader& later) {
-  while (!later.done()) {
-    const std::string name(later.text());
-    const std::int64_t rank = later.integer();
-    add(name, rank, later.tensor());
-  }
-}
-
 void NamedSums::write(WireWriter& writer) {
+  writer.integer(std::ssize(sums_));
   for (auto& [name, sums] : sums_) {
+    writer.text(name).integer(std::ssize(sums.partials()));
     for (const Partial<at::Tensor>& partial : sums.partials()) {
-      writer.text(name).integer(partial.rank).tensor(partial.value);
+      writer.integer(partial.rank).tensor(partial.value);
     }
   }
 }
 
-std::map<std::string, at::Tensor> NamedSums::finish() && {
+void NamedSums::read(WireReader& reader) {
+  for (std::int64_t names = reader.integer(); names > 0; --names) {
+    std::vector<Partial<at::Tensor>>& partials = sums_of(std::string(reader.text())).partials();
+    for (std::int64_t count = reader.integer(); count > 0; --count) {
+      partials.push_back({reader.integer(), reader.tensor()});
+    }
+  }
+}
+
+at::Tensor NamedSums::take(const std::string& name) {
+  auto entry = sums_.extract(name);
+  return entry ? tree_sum(std::span(entry.mapped().partials()), adder(kind_, name)) : at::Tensor();
+}
+
+std::map<std::string, at::Tensor> NamedSums::take_all() {
   std::map<std::string, at::Tensor> totals;
-  for (auto& [name, sums] : sums_) {
-    totals.emplace(name, tree_sum(std::span(sums.partials()), adder(name)));
+  while (!sums_.empty()) {
+    const std::string name = sums_.begin()->first;
+    totals.emplace(name, take(name));
   }
   return totals;
 }

@@ -12,30 +12,37 @@
 namespace detddp::detail {
 
 /// `left + right`. Throws `Error`, naming the sum, if their shapes or dtypes differ.
-at::Tensor add_named(const std::string& name, const at::Tensor& left, const at::Tensor& right);
+at::Tensor add_named(const char* kind, const std::string& name, const at::Tensor& left,
+                     const at::Tensor& right);
 
-/// Named sums over replicas, by the same tree, of values that have no shape known in advance:
-/// losses, metrics and sparse gradients. Each process gets every partial sum, so they should be
-/// small.
+/// Sums over replicas, by the fixed tree, of values whose shapes are not known in advance. Every
+/// process gets every partial sum, so they should be small.
 class NamedSums {
  public:
-  NamedSums(std::int64_t first_rank, std::int64_t replicas)
-      : first_rank_(first_rank), replicas_(replicas) {}
+  /// `kind` is for messages, as in "the metric".
+  NamedSums(const char* kind, std::int64_t first_rank, std::int64_t replicas)
+      : kind_(kind), first_rank_(first_rank), replicas_(replicas) {}
+
+  bool empty() const { return sums_.empty(); }
 
   /// A name's values come in rank order, and sparse ones coalesced. They are not modified.
   /// Throws `Error` if the shape or dtype is not that of the name's other values.
   void add(const std::string& name, std::int64_t rank, at::Tensor value);
-
-  // These two take in the partial sums of later ranks.
-  void absorb(NamedSums&& later);
-  void absorb(WireReader& later);
+  /// Adds the partial sums of later ranks.
+  void merge(NamedSums later);
 
   void write(WireWriter& writer);
+  /// Takes in partial sums as they were written, and adds none.
+  void read(WireReader& reader);
 
-  /// The totals, once every rank is in.
-  std::map<std::string, at::Tensor> finish() &&;
+  // Once every rank is in, these remove totals. That of an unknown name is undefined.
+  at::Tensor take(const std::string& name);
+  std::map<std::string, at::Tensor> take_all();
 
  private:
+  PartialSums<at::Tensor>& sums_of(const std::string& name);
+
+  const char* kind_;
   std::int64_t first_rank_;
   std::int64_t replicas_;
   std::map<std::string, PartialSums<at::Tensor>> sums_;

@@ -1,107 +1,112 @@
 #include "engine/replica_context.h"
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "engine/executor.h"
 #include "engine/graph.h"
 #include "support/error.h"
 
 namespace detddp::detail {
 namespace {
 
-thread_local ReplicaContext* current_turn = nullptr;
+thread_local ReplicaContext* current_replica = nullptr;
 
 using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
 }  // namespace
 
-ReplicaContext::ReplicaContext(Pass& pass, std::size_t worker, std::int64_t rank)
-    : pass_(&pass),
-      slot_(worker),
+ReplicaContext::ReplicaContext(Step& step, const Worker& worker, std::int64_t rank)
+    : step_(&step),
+      worker_(&worker),
       rank_(rank),
-      stream_(pass.model().generator(rank, pass.options().training)),
-      shared_module_lock_(job().shared_module_mutex(), std::defer_lock) {
-  copy_of(pass.model());
-  current_turn = this;
+      stream_(step.module().generator(rank, step.options().training)),
+      original_module_lock_(step.original_module_mutex(), std::defer_lock) {
+  copy_of(step.module());
+  current_replica = this;
 }
 
-ReplicaContext::~ReplicaContext() { current_turn = nullptr; }
+ReplicaContext::~ReplicaContext() { current_replica = nullptr; }
 
-ReplicaContext* ReplicaContext::current() { return current_turn; }
-Range ReplicaContext::rows() const { return pass_->options().shape.rows(rank_); }
-const ReplicatedModule& ReplicaContext::model() const { return pass_->model(); }
-Runtime& ReplicaContext::job() const { return pass_->model().job(); }
+ReplicaContext* ReplicaContext::current() { return current_replica; }
 
-Tensors ReplicaContext::all_gather(const std::string& name, at::Tensor value,
-                                   ReplicaGroup::Combine combine) {
-  if (current_turn == nullptr || current_turn->pass_->meeting() == nullptr) {
-    fail(name, " ran outside its replica; detach what a callback keeps");
+ModuleReplica& ReplicaContext::copy_of(ReplicatedModule& module) {
+  if (const auto use = std::ranges::find(uses_, &module, &Use::module); use != uses_.end()) {
+    return *use->copy;
   }
-  return current_turn->pass_->meeting()->all_gather(current_turn->rank_, name, std::move(value),
-                                                    combine);
-}
-
-ModuleReplica& ReplicaContext::copy_of(ReplicatedModule& model) {
-  for (const Use& use : uses_) {
-    if (use.model == &model) {
-      return *use.copy;
-    }
-  }
-  if (&model.job() != &job()) {
+  const ReplicatedModule& called = step_->module();
+  if (&module.runtime() != &called.runtime()) {
     fail("Replica::local: that model belongs to a Job that has ended; wrap it in this one");
   }
-  if (pass_->model().replicas_meet() && !model.replicas_meet()) {
+  if (called.has_collectives() && !module.has_collectives()) {
     fail("Replica::local: a model that gathers has all replicas in flight, so the model \"",
-         model.name(), "\" needs a copy for each too; wrap it with DetDDPOptions().gathers(true)");
+         module.name(), "\" needs a copy for each too; wrap it with DetDDPOptions().gathers(true)");
   }
-  if (model.lacks_copies() && !shared_module_lock_.owns_lock()) {
-    shared_module_lock_.lock();
+  if (!module.has_copies() && !original_module_lock_.owns_lock()) {
+    original_module_lock_.lock();
   }
-  ModelSums& sums = pass_->sums_of(model);
-  Use& use = uses_.emplace_back(model, pass_->seat(slot_), pass_->options().eval_mode);
-  use.sums = &sums;
-  return *use.copy;
+  if (&module != &called) {
+    step_->add(module);
+    report().other_modules.insert(module.name());
+  }
+  ModuleReplica& copy =
+      *uses_.emplace_back(module, module.copy(worker_->device, worker_->copy)).copy;
+  copy.begin(step_->options().eval_mode);
+  return copy;
 }
 
 std::string ReplicaContext::name_of(const at::Tensor& tensor) const {
   for (const Use& use : uses_) {
-    const ParameterSet& master = use.model->master();
+    const ParameterSet& originals = *use.module->originals();
     if (const auto parameter = use.copy->parameter_of(tensor)) {
-      return master.parameters()[*parameter].name;
+      return originals.parameters()[*parameter].name;
     }
-    for (std::size_t buffer = 0; buffer < master.buffers().size(); ++buffer) {
+    for (std::size_t buffer = 0; buffer < originals.buffers().size(); ++buffer) {
       if (use.copy->buffers()[buffer].is_same(tensor)) {
-        return master.buffers()[buffer].name;
+        return originals.buffers()[buffer].name;
       }
     }
   }
   return {};
 }
 
-void ReplicaContext::record(const std::string& key, const at::Tensor& value) {
-  const auto [entry, added] = records_.emplace(key, value);
-  if (!added) {
-    entry->second = add_named(key, entry->second, value);
+void ReplicaContext::record_loss(at::Tensor total, at::Tensor count) {
+  loss_ = std::move(total);
+  count_ = std::move(count);
+}
+
+void ReplicaContext::record_metric(const std::string& name, const at::Tensor& value) {
+  if (!value.defined() || value.layout() != at::kStrided || value.is_complex()) {
+    fail("Replica::record: the value of \"", name, "\" must be a dense tensor of real numbers");
+  }
+  const at::Tensor wide =
+      value.detach().to(value.is_floating_point() ? at::kDouble : at::kLong,
+                        /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
+  if (const auto [entry, added] = metrics_.emplace(name, wide); !added) {
+    entry->second = add_named("the metric", name, entry->second, wide);
   }
 }
 
 void ReplicaContext::trace(const char* stage, c10::function_ref<std::string()> value) {
-  if (job().diagnostics().trace() != nullptr) {
+  if (module().runtime().diagnostics().trace() != nullptr) {
     const OperatorLog mute;
-    const std::string text = value();
-    const at::Tensor bytes = at::empty({std::ssize(text)}, at::kByte);
-    std::ranges::copy(text, static_cast<char*>(bytes.data_ptr()));
-    record(trace_key(stage, rank_), bytes);
+    report().trace.push_back({stage, rank_, value()});
   }
 }
 
+Tensors ReplicaContext::all_gather(const std::string& name, at::Tensor value,
+                                   ReplicaGroup::Combine combine) {
+  ReplicaGroup* group = current_replica != nullptr ? current_replica->step_->group() : nullptr;
+  if (group == nullptr) {
+    fail(name, " ran outside its replica; detach what a callback keeps");
+  }
+  return group->all_gather(current_replica->rank_, name, std::move(value), combine);
+}
+
 void ReplicaContext::backward_for_others(at::Tensor loss) {
-  Tensors anchors = std::exchange(synchronised_, {});
+  Tensors anchors = std::exchange(collective_nodes_, {});
   if (!anchors.empty() && loss.requires_grad()) {
     const GraphSurvey graph = survey_graph(loss);
     std::erase_if(anchors, [&](const at::Tensor& anchor) {
@@ -115,16 +120,16 @@ void ReplicaContext::backward_for_others(at::Tensor loss) {
   }
 }
 
-void ReplicaContext::hand_over_gradient(const Use& use, std::size_t parameter) {
+void ReplicaContext::reduce_gradient(const Use& use, std::size_t parameter) {
   // Which sums this triggers depends on the layout.
   const OperatorLog mute;
-  use.sums->add_gradient(slot_, rank_, parameter, use.copy->take_gradient(parameter),
-                         pass_->tally(slot_));
+  use.module->gradient_sync().add(worker_->index, rank_, parameter,
+                                  use.copy->take_gradient(parameter), report());
 }
 
 void ReplicaContext::refuse_leaf(const at::Tensor& leaf) const {
   for (const Use& use : uses_) {
-    for (const NamedTensor& original : use.model->master().parameters().tensors) {
+    for (const NamedTensor& original : use.module->originals()->parameters()) {
       if (original.tensor.is_same(leaf)) {
         fail("its loss depends on the wrapped module's own \"", original.name,
              "\"; call replica->forward, not the module that you wrapped");
@@ -143,7 +148,7 @@ void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors
     fail("it called backward() itself; return the loss, and use torch::autograd::grad for ",
          "gradients that the loss needs");
   }
-  synchronised_.clear();
+  collective_nodes_.clear();
   GraphSurvey graph = survey_graph(roots);
   std::vector<WeakTensor> foreign;
   std::erase_if(graph.leaves, [&](const at::Tensor& leaf) {
@@ -159,13 +164,13 @@ void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors
 
   // Summing a gradient as it arrives finds it in cache, frees it early, and lets its bucket
   // travel while backward goes on. Waiting gives the same bits.
-  const bool last_in_slot = pass_->is_last_in_slot(slot_, rank_);
+  const bool is_last = rank_ + 1 == worker_->ranks.end;
   for (const Use& use : uses_) {
     if (!graph.has_custom_functions) {
-      use.copy->set_gradient_hook([this, &use, last_in_slot](std::size_t parameter) {
-        hand_over_gradient(use, parameter);
-        if (last_in_slot) {
-          use.sums->close_gradient(slot_, parameter);
+      use.copy->set_gradient_hook([this, &use, is_last](std::size_t parameter) {
+        reduce_gradient(use, parameter);
+        if (is_last) {
+          use.module->gradient_sync().mark_ready(worker_->index, parameter);
         }
       });
     }
@@ -189,21 +194,25 @@ void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors
 
 void ReplicaContext::finish() {
   const at::NoGradGuard no_grad;
-  const StepOptions& options = pass_->options();
+  const StepOptions& options = step_->options();
   for (const Use& use : uses_) {
     use.copy->check_shared_tensors();
-    const std::size_t parameters = use.model->master().parameters().size();
+    const std::size_t parameters = use.module->originals()->parameters().size();
     for (std::size_t parameter = 0; options.gradients && parameter < parameters; ++parameter) {
-      hand_over_gradient(use, parameter);
+      reduce_gradient(use, parameter);
     }
     if (options.buffers) {
-      use.sums->add_buffers(slot_, rank_, options.shard_size(rank_), use.copy->buffers(),
-                            pass_->tally(slot_));
+      use.module->buffer_sync().add(worker_->index, rank_, options.shard_size(rank_),
+                                    use.copy->buffers(), report());
     }
   }
   trace("draws", [&] { return concat(generator().draws()); });
-  for (auto& [key, value] : records_) {
-    pass_->tally(slot_).add(key, rank_, std::move(value));
+  if (loss_.defined()) {
+    report().loss.add(StepReport::kTotal, rank_, std::move(loss_));
+    report().loss.add(StepReport::kCount, rank_, std::move(count_));
+  }
+  for (auto& [name, value] : metrics_) {
+    report().metrics.add(name, rank_, std::move(value));
   }
 }
 

@@ -2,93 +2,92 @@
 
 #include <detddp/random_scope.h>
 
-#include <cstddef>
 #include <cstdint>
 #include <list>
 #include <map>
 #include <mutex>
 #include <string>
 
-#include "engine/model_sums.h"
-#include "engine/named_sums.h"
-#include "engine/replica_group.h"
+#include "engine/step.h"
 
 namespace detddp::detail {
 
-class Pass;
-
-/// One replica's share of a pass, on its worker's thread: its random stream and its models' copies.
+/// One replica while it runs, on its worker's thread: its random stream, the module copies that it
+/// uses, and what it has to report. The public `Replica` is a handle to it.
 class ReplicaContext {
  public:
-  ReplicaContext(Pass& pass, std::size_t worker, std::int64_t rank);
+  ReplicaContext(Step& step, const Worker& worker, std::int64_t rank);
   ~ReplicaContext();
   ReplicaContext(const ReplicaContext&) = delete;
   ReplicaContext& operator=(const ReplicaContext&) = delete;
 
-  /// The turn that this thread is taking, or null.
+  /// The replica that this thread is running, or null.
   static ReplicaContext* current();
 
   std::int64_t rank() const { return rank_; }
-  Range rows() const;
-  c10::Device device() const { return job().dist().device_of(rank_); }
-  Runtime& job() const;
-  /// The model that was called.
-  const ReplicatedModule& model() const;
+  Range rows() const { return step_->options().shape.rows(rank_); }
+  c10::Device device() const { return module().runtime().dist().devices()[worker_->device]; }
+  /// The one that was called.
+  ReplicatedModule& module() const { return step_->module(); }
   Generator& generator() const { return stream_.generator(); }
-  /// `ReplicaGroup::meet`, for the turn that this thread is taking. Throws `Error` if there is
-  /// none.
-  static Tensors all_gather(const std::string& name, at::Tensor value,
-                            ReplicaGroup::Combine combine);
 
-  /// The first use of a model makes it part of the pass.
-  ModuleReplica& copy_of(ReplicatedModule& model);
-  /// The name of a parameter or buffer of this turn's copies, or an empty string.
+  /// This replica's copy. The first use of a module makes it part of the step.
+  ModuleReplica& copy_of(ReplicatedModule& module);
+  /// The name of a parameter or buffer of this replica's copies, or an empty string.
   std::string name_of(const at::Tensor& tensor) const;
 
-  /// Adds a dense value to one of the pass's named totals.
-  void record(const std::string& key, const at::Tensor& value);
-
+  /// Both are float64 scalars.
+  void record_loss(at::Tensor total, at::Tensor count);
+  /// Throws `Error` unless `value` is dense and real.
+  void record_metric(const std::string& name, const at::Tensor& value);
   /// Adds this replica's value at one stage to the job's trace. `value` is called only if there is
   /// one.
   void trace(const char* stage, c10::function_ref<std::string()> value);
 
-  /// Numbers this turn's gathers from 1.
+  /// `ReplicaGroup::all_gather` for the current replica. Throws `Error` if there is none.
+  static Tensors all_gather(const std::string& name, at::Tensor value,
+                            ReplicaGroup::Combine combine);
+  /// Numbers this replica's gathers from 1.
   std::int64_t count_gather() { return ++gathers_; }
-  /// Notes a synchronised layer or a gather by a scalar result of its autograd node.
-  void add_synchronised(at::Tensor anchor) { synchronised_.push_back(std::move(anchor)); }
+  /// Notes the autograd node of a collective, by a scalar result of it.
+  void add_collective_node(at::Tensor result) { collective_nodes_.push_back(std::move(result)); }
+
+  /// Runs backward into the copies' leaves and `inputs`, at most once. Throws `Error` if the graph
+  /// reaches another trainable leaf that outlives it, whose gradient would be lost.
+  void backward(Tensors roots, const Tensors& seeds, const Tensors& inputs, bool keep_graph);
   /// For a replica whose loss counts for nothing, and may be NaN. Its inputs still moved the
-  /// others' statistics, so it runs backward from its synchronised layers, with no gradient of its
-  /// own.
+  /// others' statistics, so it runs backward from its collectives, with no gradient of its own.
   void backward_for_others(at::Tensor loss);
 
-  /// Runs backward into the copies' leaves and `inputs`, at most once in a turn. Throws `Error` if
-  /// the graph reaches another trainable leaf that outlives it, whose gradient would be lost.
-  void backward(Tensors roots, const Tensors& seeds, const Tensors& inputs, bool keep_graph);
-
-  /// Hands gradients, buffers and records to the pass.
+  /// Hands gradients and buffers to the reducers, and the rest to the worker's report.
   void finish();
 
  private:
+  /// A copy between its `begin` and `end`.
   struct Use {
-    Use(ReplicatedModule& used, ModuleReplica& its_copy) : model(&used), copy(&its_copy) {}
+    Use(ReplicatedModule& used, ModuleReplica& its_copy) : module(&used), copy(&its_copy) {}
     ~Use() { copy->end(); }
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
 
-    ReplicatedModule* model;
+    ReplicatedModule* module;
     ModuleReplica* copy;
-    ModelSums* sums = nullptr;
   };
 
-  void hand_over_gradient(const Use& use, std::size_t parameter);
+  StepReport& report() const { return step_->reports()[worker_->index]; }
+  void reduce_gradient(const Use& use, std::size_t parameter);
   [[noreturn]] void refuse_leaf(const at::Tensor& leaf) const;
 
-  Pass* pass_;
-  std::size_t slot_;
+  Step* step_;
+  const Worker* worker_;
   std::int64_t rank_;
   RandomScope stream_;
-  std::unique_lock<std::mutex> shared_module_lock_;
+  std::unique_lock<std::mutex> original_module_lock_;
   std::list<Use> uses_;
-  std::map<std::string, at::Tensor> records_;
-  Tensors synchronised_;
+  at::Tensor loss_;
+  at::Tensor count_;
+  std::map<std::string, at::Tensor> metrics_;
+  Tensors collective_nodes_;
   std::int64_t gathers_ = 0;
 };
 

@@ -5,29 +5,32 @@
 
 #include <exception>
 #include <iostream>
+#include <utility>
 
-#include "engine/step_trace.h"
 #include "support/dense.h"
 #include "support/error.h"
 
 namespace detddp::detail {
 
-std::shared_ptr<ReplicatedModule> ReplicatedModule::wrap(const std::shared_ptr<Runtime>& job,
+std::shared_ptr<ReplicatedModule> ReplicatedModule::wrap(std::shared_ptr<Runtime> runtime,
                                                          std::unique_ptr<ModuleAdapter> module,
                                                          const ModuleOptions& options,
                                                          const Generator& stream) {
-  auto model = std::make_shared<ReplicatedModule>(job, std::move(module), options);
-  model->entry_->owner = model;
-  model->take_weights_of_process_0();
-  model->make_copies(stream);
-  if (Trace* trace = job->diagnostics().trace()) {
-    trace->add_facts("recipe", "model " + model->name(), model->master_.fields());
+  // Not make_shared, since the constructor is private.
+  std::shared_ptr<ReplicatedModule> wrapped(
+      new ReplicatedModule(std::move(runtime), std::move(module), options));
+  wrapped->entry_->owner = wrapped;
+  wrapped->broadcast_weights();
+  wrapped->make_copies(stream);
+  if (Trace* trace = wrapped->runtime_->diagnostics().trace()) {
+    trace->add_facts("recipe", "model " + wrapped->name(), wrapped->originals_->fields());
   }
-  return model;
+  return wrapped;
 }
 
-std::shared_ptr<ReplicatedModule> ReplicatedModule::named(Runtime& job, const std::string& name) {
-  const std::shared_ptr<RngRegistry::Entry> entry = job.rng().find({"model", name});
+std::shared_ptr<ReplicatedModule> ReplicatedModule::find(const RngRegistry& registry,
+                                                         const std::string& name) {
+  const auto entry = registry.find({"model", name});
   if (!entry) {
     fail("DetDDP: another process used the model \"", name,
          "\", which this one no longer has; keep it alive in every process");
@@ -35,37 +38,40 @@ std::shared_ptr<ReplicatedModule> ReplicatedModule::named(Runtime& job, const st
   return std::static_pointer_cast<ReplicatedModule>(entry->owner.lock());
 }
 
-ReplicatedModule::ReplicatedModule(std::shared_ptr<Runtime> job,
+ReplicatedModule::ReplicatedModule(std::shared_ptr<Runtime> runtime,
                                    std::unique_ptr<ModuleAdapter> module,
                                    const ModuleOptions& options)
-    : job_(std::move(job)),
-      gathers_(options.gathers),
+    : runtime_(std::move(runtime)),
       module_(std::move(module)),
-      master_(*module_, job_->dist().device()),
-      entry_(job_->rng().add("model", options.name)) {}
+      gathers_(options.gathers),
+      originals_(std::make_shared<ParameterSet>(*module_, runtime_->dist().device())),
+      entry_(runtime_->rng().add("model", options.name)),
+      gradient_sync_(*originals_, name(), runtime_->dist(), runtime_->options().bucket_bytes()),
+      buffer_sync_(*originals_, name(),
+                   runtime_->options().batchnorm() != BatchNormPolicy::Broadcast, runtime_->dist(),
+                   runtime_->options().bucket_bytes()) {}
 
 ReplicatedModule::~ReplicatedModule() {
-  if (job_->diagnostics().trace() == nullptr || job_->has_ended() ||
-      std::uncaught_exceptions() > 0) {
+  if (runtime_->has_ended() || std::uncaught_exceptions() > 0) {
     return;
   }
   try {
-    StepTrace(*this, "end", {}).write({});
+    trace_end();
   } catch (const std::exception& error) {
     std::cerr << "detddp: " << error.what() << '\n';
   }
 }
 
-void ReplicatedModule::take_weights_of_process_0() {
-  ProcessGroup& group = job_->process_group();
+void ReplicatedModule::broadcast_weights() {
+  ProcessGroup& group = runtime_->process_group();
   if (group.alone()) {
     return;
   }
   // Without the main stream's position, which another model would move, and be blamed for.
-  group.compare({concat("DetDDP of model \"", name(), "\"")}, master_.fields(),
+  group.compare({concat("DetDDP of model \"", name(), "\"")}, originals_->fields(),
                 "build the same model in every process");
-  for (const UniqueTensors* list : {&master_.parameters(), &master_.buffers()}) {
-    for (const NamedTensor& named : list->tensors) {
+  for (const UniqueTensors* list : {&originals_->parameters(), &originals_->buffers()}) {
+    for (const NamedTensor& named : *list) {
       const at::Tensor data = named.tensor.variable_data();
       const at::Tensor dense =
           data.is_cpu() && data.is_non_overlapping_and_dense() ? data : row_major(data);
@@ -79,65 +85,94 @@ void ReplicatedModule::take_weights_of_process_0() {
 
 // Even a single thread gets a copy, so that a copy's quirks are the same on every layout.
 void ReplicatedModule::make_copies(const Generator& stream) {
-  for (const c10::Device& device : job_->dist().devices()) {
-    mirrors_.emplace_back(master_, device);
+  const DistContext& dist = runtime_->dist();
+  for (const c10::Device& device : dist.devices()) {
+    by_device_.emplace_back(*originals_, device);
   }
-  const std::int64_t local_devices = std::ssize(mirrors_);
-  const std::int64_t each = replicas_meet() ? job_->dist().ranks_by_device().front().size()
-                                            : job_->workers().concurrency() / local_devices;
-  const std::int64_t count = each * local_devices;
+  const std::int64_t devices = std::ssize(by_device_);
+  const std::int64_t per_device = has_collectives() ? dist.ranks_by_device().front().size()
+                                                    : runtime_->workers().concurrency() / devices;
   ModuleAdapter::Replication replication;
-  while (std::ssize(copies_) < count) {
+  while (std::ssize(copies_) < per_device * devices) {
     const RandomScope scope{Generator(stream)};
-    const DeviceParameters& mirror = mirrors_[copies_.size() / each];
+    const DeviceParameters& values = by_device_[copies_.size() / per_device];
     // So that a factory's tensors "on the GPU" land on this one.
-    const c10::DeviceGuard guard(mirror.device());
-    replication = module_->replicate(mirror.device());
+    const c10::DeviceGuard guard(values.device());
+    replication = module_->replicate(values.device());
     if (!replication.copy) {
       break;
     }
-    copies_.push_back(
-        std::make_unique<ModuleReplica>(*module_, master_, mirror, std::move(replication.copy)));
+    copies_.push_back(std::make_unique<ModuleReplica>(*module_, *originals_, values,
+                                                      std::move(replication.copy)));
   }
-  if (std::ssize(copies_) == count) {
+  if (replication.obstacle.empty()) {
     return;
   }
 
-  const std::string problem = "DetDDP: " + replication.obstacle;
-  const std::string remedy = "; " + replication.remedy;
-  if (replicas_meet() && job_->options().replicas() > job_->process_group().processes()) {
-    fail(problem, ", and ", gathers_ ? "a gather" : "Sync", " needs a copy for each replica",
-         remedy);
+  const auto problem = [&](const std::string& consequence) {
+    return concat("DetDDP: ", replication.obstacle, ", ", consequence, "; ", replication.remedy);
+  };
+  if (has_collectives() && dist.topology().replicas() > dist.topology().size()) {
+    fail(problem(concat("and ", gathers_ ? "a gather" : "Sync", " needs a copy for each replica")));
   }
-  if (local_devices > 1) {
-    fail(problem, ", and each GPU needs a copy", remedy);
+  if (devices > 1) {
+    fail(problem("and each GPU needs a copy"));
   }
-  if (count > 1) {
-    job_->diagnostics().notify(
-        "copies of " + name(),
-        concat(problem, ", so its replicas run in turn on one thread", remedy));
+  if (per_device > 1) {
+    runtime_->diagnostics().notify("copies of " + name(),
+                                   problem("so its replicas run in turn on one thread"));
   }
   copies_.clear();
-  copies_.push_back(std::make_unique<ModuleReplica>(*module_, master_, mirrors_.front(), nullptr));
+  copies_.push_back(
+      std::make_unique<ModuleReplica>(*module_, *originals_, by_device_.front(), nullptr));
 }
 
-void ReplicatedModule::prepare_call() {
+void ReplicatedModule::prepare_step() {
   module_->check_structure();
-  master_.check_devices();
-  std::ranges::for_each(std::span(mirrors_).subspan(1), &DeviceParameters::refresh);
-}
-
-void ReplicatedModule::advance(bool training) {
-  position = training ? StreamPosition{position.steps + 1, 0}
-                      : StreamPosition{position.steps, position.evaluations + 1};
-  entry_->has_advanced |= training;
+  originals_->check_devices();
+  std::ranges::for_each(std::span(by_device_).subspan(1), &DeviceParameters::refresh);
 }
 
 Generator ReplicatedModule::generator(std::int64_t rank, bool training) const {
-  Generator generator = training ? job_->rng().generator("train/" + name(), rank)
-                                 : job_->rng().generator("eval/" + name(), rank, position.steps);
-  generator.seek(training ? position.steps : position.evaluations);
+  const RngRegistry& registry = runtime_->rng();
+  Generator generator = training ? registry.generator("train/" + name(), rank)
+                                 : registry.generator("eval/" + name(), rank, position_.steps);
+  generator.seek(training ? position_.steps : position_.evaluations);
   return generator;
+}
+
+void ReplicatedModule::advance(bool training) {
+  position_ = training ? StreamPosition{position_.steps + 1, 0}
+                       : StreamPosition{position_.steps, position_.evaluations + 1};
+  entry_->has_advanced |= training;
+}
+
+void ReplicatedModule::add_processes_to_recipe() {
+  Trace* trace = runtime_->diagnostics().trace();
+  if (!std::exchange(depends_on_processes_, true) && trace != nullptr) {
+    trace->add_facts("recipe", "DetDDP::forward",
+                     {{"processes", concat(runtime_->process_group().processes())}});
+  }
+}
+
+void ReplicatedModule::restore(StreamPosition position, bool depends_on_processes) {
+  position_ = position;
+  depends_on_processes_ = depends_on_processes;
+}
+
+StepTrace ReplicatedModule::start_trace(const char* call, std::int64_t epoch, std::int64_t batch,
+                                        const std::optional<StreamPosition>& resumes) const {
+  Trace* trace = runtime_->diagnostics().trace();
+  if (trace == nullptr) {
+    return {};
+  }
+  const StreamPosition position = resumes.value_or(position_);
+  StepTrace step(*trace, {call, name(), static_cast<std::int64_t>(position.steps),
+                          static_cast<std::int64_t>(position.evaluations), epoch, batch});
+  if (!resumes) {
+    step.add_start(runtime_->rng().main().draws(), *originals_);
+  }
+  return step;
 }
 
 }  // namespace detddp::detail

@@ -5,97 +5,111 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "engine/accumulation.h"
+#include "engine/buffer_sync.h"
+#include "engine/gradient_sync.h"
 #include "engine/module_replica.h"
-#include "engine/parameter_set.h"
+#include "engine/step_trace.h"
 #include "runtime/runtime.h"
 
 namespace detddp::detail {
 
-class Accumulation;
-
 struct ModuleOptions {
+  /// Keys the module's random streams. By default its number in order of construction.
   std::optional<std::string> name;
   bool gathers = false;
 };
 
-/// Where a model's replicas are in their random streams.
+/// Where a module's replicas are in their random streams.
 struct StreamPosition {
-  /// Training calls that have succeeded.
+  /// Training steps that have succeeded.
   std::uint64_t steps = 0;
-  /// Other calls that have succeeded since the last of those.
+  /// Other steps that have succeeded since the last of those.
   std::uint64_t evaluations = 0;
 };
 
-/// A thread's place in a pass: its endpoint, and its number among that endpoint's threads.
-struct Seat {
-  std::size_t endpoint = 0;
-  std::size_t index = 0;
-};
-
-/// A wrapped module: its master, its copies, and what lasts from one call to the next.
+/// A wrapped module, with its copies and all else that lasts from one step to the next.
 class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
  public:
-  /// Every process calls it. Each copy is built under a copy of `stream`.
-  static std::shared_ptr<ReplicatedModule> wrap(const std::shared_ptr<Runtime>& job,
+  /// Every process calls it, and gets process 0's weights. Each copy is built under `stream`, from
+  /// its present position.
+  static std::shared_ptr<ReplicatedModule> wrap(std::shared_ptr<Runtime> runtime,
                                                 std::unique_ptr<ModuleAdapter> module,
                                                 const ModuleOptions& options,
                                                 const Generator& stream);
-  /// Throws `Error` if the job has no model of this name.
-  static std::shared_ptr<ReplicatedModule> named(Runtime& job, const std::string& name);
+  /// Throws `Error` if the job has no module of this name.
+  static std::shared_ptr<ReplicatedModule> find(const RngRegistry& registry,
+                                                const std::string& name);
 
-  ReplicatedModule(std::shared_ptr<Runtime> job, std::unique_ptr<ModuleAdapter> module,
-                   const ModuleOptions& options);
-
-  /// Traces the last weights, which no later call will.
+  /// Traces the last weights, which no later step will.
   ~ReplicatedModule();
   ReplicatedModule(const ReplicatedModule&) = delete;
   ReplicatedModule& operator=(const ReplicatedModule&) = delete;
 
-  Runtime& job() const { return *job_; }
+  Runtime& runtime() const { return *runtime_; }
   const std::string& name() const { return entry_->name; }
+  const std::shared_ptr<const ParameterSet>& originals() const { return originals_; }
   bool gathers() const { return gathers_; }
-  /// Whether replicas wait for each other, so that each needs a thread and a copy.
-  bool replicas_meet() const { return gathers_ || job_->syncs_batchnorm(); }
-  const ParameterSet& master() const { return master_; }
+  /// Whether its replicas wait for each other, so that each needs a thread and a copy.
+  bool has_collectives() const { return gathers_ || runtime_->syncs_batchnorm(); }
 
-  /// Whether the replicas must take turns with the master itself.
-  bool lacks_copies() const { return copies_.front()->is_original(); }
-  /// On each endpoint.
-  std::int64_t seats() const { return std::ssize(copies_) / std::ssize(mirrors_); }
-  ModuleReplica& copy(Seat seat) const {
-    return *copies_[lacks_copies() ? 0 : (seat.endpoint * seats()) + seat.index];
+  /// If not, the replicas use the wrapped module itself, one after another.
+  bool has_copies() const { return !copies_.front()->is_original(); }
+  std::int64_t copies_per_device() const { return std::ssize(copies_) / std::ssize(by_device_); }
+  ModuleReplica& copy(std::size_t device, std::size_t index) const {
+    return *copies_[has_copies() ? (device * copies_per_device()) + index : 0];
   }
-  /// Throws `Error` if the master's structure has changed. Brings the other GPUs up to date.
-  void prepare_call();
+  /// Throws `Error` if the module's structure has changed. Brings the other GPUs up to date.
+  void prepare_step();
+  GradientSync& gradient_sync() { return gradient_sync_; }
+  BufferSync& buffer_sync() { return buffer_sync_; }
 
-  /// The start of a replica's stream for the next call.
+  /// The start of a replica's stream for the next step.
   Generator generator(std::int64_t rank, bool training) const;
-
-  /// Moves the streams on, after a call that succeeded.
+  StreamPosition position() const { return position_; }
+  /// Moves the streams on, after a step that succeeded.
   void advance(bool training);
+  /// Whether the drop-in form has trained it, whose bits depend on the number of processes.
+  bool depends_on_processes() const { return depends_on_processes_; }
+  void add_processes_to_recipe();
+  /// From a checkpoint.
+  void restore(StreamPosition position, bool depends_on_processes);
 
-  StreamPosition position;
-  /// Whether `DetDDP::forward` has trained it, which puts the number of processes in the recipe.
-  bool trained_by_forward = false;
-  Metrics metrics;
-  /// Set while `accumulate` runs.
-  Accumulation* accumulation = nullptr;
+  /// Of the last step that had a loss, or of the last accumulation.
+  Metrics& metrics() { return metrics_; }
+  /// Has a value while `accumulate` runs.
+  std::optional<Accumulation>& accumulation() { return accumulation_; }
+
+  /// `call` names the step. A backward pass of an earlier step gives that one's position.
+  StepTrace start_trace(const char* call, std::int64_t epoch = 0, std::int64_t batch = 0,
+                        const std::optional<StreamPosition>& resumes = {}) const;
+  /// Traces the weights that training has ended with.
+  void trace_end() const { start_trace("end").write(position_.steps); }
 
  private:
-  void take_weights_of_process_0();
+  ReplicatedModule(std::shared_ptr<Runtime> runtime, std::unique_ptr<ModuleAdapter> module,
+                   const ModuleOptions& options);
+  void broadcast_weights();
   void make_copies(const Generator& stream);
 
-  std::shared_ptr<Runtime> job_;
-  bool gathers_;
+  std::shared_ptr<Runtime> runtime_;
   std::unique_ptr<ModuleAdapter> module_;
-  ParameterSet master_;
+  bool gathers_;
+  std::shared_ptr<const ParameterSet> originals_;
   std::shared_ptr<RngRegistry::Entry> entry_;
-  /// By endpoint.
-  std::vector<DeviceParameters> mirrors_;
+  std::vector<DeviceParameters> by_device_;
   std::vector<std::unique_ptr<ModuleReplica>> copies_;
+  GradientSync gradient_sync_;
+  BufferSync buffer_sync_;
+
+  StreamPosition position_;
+  bool depends_on_processes_ = false;
+  Metrics metrics_;
+  std::optional<Accumulation> accumulation_;
 };
 
 }  // namespace detddp::detail

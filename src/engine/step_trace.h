@@ -1,45 +1,45 @@
 #pragma once
 
+#include <detddp/detail/tensor_lists.h>
+#include <detddp/metrics.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 
-#include "engine/model_sums.h"
-#include "engine/replicated_module.h"
+#include "engine/parameter_set.h"
+#include "engine/step_report.h"
 #include "trace/trace.h"
 
 namespace detddp::detail {
 
-/// The key in a pass's tally of one replica's value at one stage of a trace.
-std::string trace_key(const char* stage, std::int64_t rank);
-
-/// Puts one call of a model into the job's trace. Without a trace it does nothing.
+/// Builds one step's line of the job's trace.
 class StepTrace {
  public:
-  /// `resumes` is the position of the forward pass, if this call is its backward pass.
-  StepTrace(const ReplicatedModule& model, const char* call, const BatchShape& shape,
-            const std::optional<StreamPosition>& resumes = {});
+  /// Does nothing, for a job without a trace.
+  StepTrace() = default;
+  StepTrace(Trace& trace, CallRecord record);
 
   /// Where this rank should log its operators, if anywhere.
   std::optional<std::filesystem::path> operator_file(std::int64_t rank) const;
 
-  void add_gradients(const ReplicatedModule& model, const Tensors& gradients);
-  void add_buffers(const ReplicatedModule& model);
-  /// Adds what the replicas traced and recorded, and writes the line.
-  void write(const Totals& totals);
+  void add_start(std::uint64_t main_draws, const ParameterSet& originals);
+  void add_report(std::span<const TraceEntry> entries, const Metrics& metrics);
+  void add_gradients(const std::string& module, const ParameterSet& originals,
+                     const Tensors& gradients);
+  void add_buffers(const std::string& module, const ParameterSet& originals);
+  /// `steps` is the called module's count of training steps by now.
+  void write(std::uint64_t steps);
 
  private:
-  void add(const char* stage, const ReplicatedModule& model, const std::string& name,
+  bool writes() const { return trace_ != nullptr && trace_->writes(); }
+  void add(const char* stage, const std::string& module, const std::string& name,
            const at::Tensor& tensor);
 
-  const ReplicatedModule* model_;
-  Trace* trace_;
+  Trace* trace_ = nullptr;
   CallRecord record_;
 };
-
-/// Called before each training call. Ends the process once it has made as many as
-/// DETDDP_STOP_AFTER says, over all its models and jobs.
-void stop_if_asked(const ReplicatedModule& model);
 
 }  // namespace detddp::detail

@@ -150,7 +150,8 @@ at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const 
                       const MaybeTensor& running_mean, const MaybeTensor& running_var,
                       bool training, double momentum, double eps, bool cudnn_enabled) {
   ReplicaContext* context = ReplicaContext::current();
-  if (context == nullptr || !context->job().syncs_batchnorm() || !training || in_instance_norm) {
+  if (context == nullptr || !context->module().runtime().syncs_batchnorm() || !training ||
+      in_instance_norm) {
     return at::compositeimplicitautograd::batch_norm(input, weight, bias, running_mean, running_var,
                                                      training, momentum, eps, cudnn_enabled);
   }
@@ -186,7 +187,7 @@ at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const 
   const Tensors results =
       SyncBatchNorm::apply(wide, per_channel(weight, 1), per_channel(bias, 0), statistics);
   if (results[1].requires_grad()) {
-    context->add_synchronised(results[1]);
+    context->add_collective_node(results[1]);
   }
   return results[0].to(input.scalar_type());
 }

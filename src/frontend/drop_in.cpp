@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/commit.h"
+#include "engine/early_stop.h"
 #include "engine/executor.h"
 #include "support/error.h"
 #include "support/wire.h"
@@ -33,7 +35,7 @@ struct ShardGraph {
   std::vector<Range> rows;
 };
 
-struct Forwarded : torch::CustomClassHolder {
+struct SavedForward : torch::CustomClassHolder {
   std::shared_ptr<ReplicatedModule> model;
   StepOptions options;
   StreamPosition position;
@@ -68,12 +70,12 @@ std::int64_t rows_of(const Tensors& inputs, std::int64_t dim) {
 
 // A stock loader without workers draws from the main stream for each sample, and slices may be
 // uneven. The processes are part of this form's recipe, so all may skip to the furthest position.
-std::int64_t rows_in_all_processes(Runtime& job, std::int64_t rows) {
-  Generator& main = job.rng().main();
+std::int64_t rows_in_all_processes(Runtime& runtime, std::int64_t rows) {
+  Generator& main = runtime.rng().main();
   const std::string own =
       WireWriter().integer(rows).integer(static_cast<std::int64_t>(main.draws())).bytes();
   std::int64_t total = 0;
-  for (const std::string& message : job.process_group().all_gather({kForward}, own)) {
+  for (const std::string& message : runtime.process_group().all_gather({kForward}, own)) {
     WireReader reader(message);
     total += reader.integer();
     main.seek(main.step(), std::max<std::uint64_t>(main.draws(), reader.integer()));
@@ -130,8 +132,8 @@ Tensors join(std::vector<ShardGraph>& shards, std::int64_t dim) {
   return joined;
 }
 
-Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
-  model->job().check_caller("The backward pass of DetDDP::forward");
+Tensors SavedForward::backward(const Tensors& gradients, bool keep_graph) {
+  model->runtime().check_caller("The backward pass of DetDDP::forward");
   StepOptions backward_options = options;
   backward_options.what = "The backward pass of DetDDP::forward";
   backward_options.resumes = position;
@@ -141,29 +143,29 @@ Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
   const double share =
       static_cast<double>(options.samples) / static_cast<double>(options.shape.size);
 
-  Pass pass(*model, backward_options);
-  pass.run([&](ReplicaContext& context) {
-    ShardGraph& shard = shards[context.rank() - options.ranks.begin];
-    context.generator() = shard.stream;
-    context.copy_of(*model).buffers().restore(shard.buffers);
-    Tensors roots;
-    Tensors seeds;
-    for (std::size_t output = 0; output < gradients.size(); ++output) {
-      if (gradients[output].defined() && is_trainable(shard.outputs[output])) {
-        roots.push_back(shard.outputs[output]);
-        seeds.push_back(gradients[output]
-                            .slice(batch_dim, shard.rows[output].begin, shard.rows[output].end)
-                            .to(roots.back().device()) *
-                        share);
-      }
-    }
-    if (!keep_graph) {
-      shard.outputs.clear();
-    }
-    if (!roots.empty()) {
-      context.backward(std::move(roots), seeds, shard.inputs, keep_graph);
-    }
-  });
+  StepResult result =
+      Executor(model->runtime()).run(*model, backward_options, [&](ReplicaContext& context) {
+        ShardGraph& shard = shards[context.rank() - options.ranks.begin];
+        context.generator() = shard.stream;
+        context.copy_of(*model).buffers().restore(shard.buffers);
+        Tensors roots;
+        Tensors seeds;
+        for (std::size_t output = 0; output < gradients.size(); ++output) {
+          if (gradients[output].defined() && is_trainable(shard.outputs[output])) {
+            roots.push_back(shard.outputs[output]);
+            seeds.push_back(gradients[output]
+                                .slice(batch_dim, shard.rows[output].begin, shard.rows[output].end)
+                                .to(roots.back().device()) *
+                            share);
+          }
+        }
+        if (!keep_graph) {
+          shard.outputs.clear();
+        }
+        if (!roots.empty()) {
+          context.backward(std::move(roots), seeds, shard.inputs, keep_graph);
+        }
+      });
 
   Tensors results;
   for (const std::size_t input : trainable_inputs) {
@@ -176,8 +178,9 @@ Tensors Forwarded::backward(const Tensors& gradients, bool keep_graph) {
     // In the caller's scale again: whatever made the input may be a wrapped model too.
     results.push_back(at::cat(parts, batch_dim).mul_(1 / share));
   }
-  Tensors of_parameters = pass.take_gradients(pass.sums().front());
-  pass.commit();
+  // These go to the caller's graph, in which the parameters may have other uses too.
+  Tensors of_parameters = std::exchange(result.modules.front().gradients, {});
+  commit(std::move(result));
   for (const std::size_t parameter : trainable_parameters) {
     results.push_back(std::move(of_parameters[parameter]));
   }
@@ -192,15 +195,15 @@ struct Results {
   Tensors tensors;
   /// Indices of the defined ones, which are the node's outputs.
   std::vector<std::int64_t> defined;
-  c10::intrusive_ptr<Forwarded> forwarded;
+  c10::intrusive_ptr<SavedForward> saved;
 };
 
 struct DetDDPForward : torch::autograd::Function<DetDDPForward> {
   static Tensors forward(AutogradContext* ctx, at::TensorList trainable, const Results& results) {
-    const Forwarded& forwarded = *results.forwarded;
+    const SavedForward& saved = *results.saved;
     // Saved so that autograd refuses a backward pass after the weights have changed.
-    ctx->save_for_backward(trainable.slice(forwarded.trainable_inputs.size()).vec());
-    ctx->saved_data["forwarded"] = c10::IValue::make_capsule(results.forwarded);
+    ctx->save_for_backward(trainable.slice(saved.trainable_inputs.size()).vec());
+    ctx->saved_data["saved"] = c10::IValue::make_capsule(results.saved);
     ctx->saved_data["defined"] = results.defined;
     ctx->set_materialize_grads(false);
 
@@ -208,7 +211,7 @@ struct DetDDPForward : torch::autograd::Function<DetDDPForward> {
     Tensors constant;
     for (const std::int64_t output : results.defined) {
       outputs.push_back(results.tensors[output]);
-      if (std::ranges::none_of(forwarded.shards, [&](const ShardGraph& shard) {
+      if (std::ranges::none_of(saved.shards, [&](const ShardGraph& shard) {
             return shard.outputs[output].requires_grad();
           })) {
         constant.push_back(outputs.back());
@@ -224,24 +227,24 @@ struct DetDDPForward : torch::autograd::Function<DetDDPForward> {
            " has no second derivative; compute a gradient penalty inside forward_backward");
     }
     ctx->get_saved_variables();
-    auto& forwarded = static_cast<Forwarded&>(*ctx->saved_data["forwarded"].toCapsule());
-    if (forwarded.shards.empty() || forwarded.shards.front().outputs.empty()) {
+    auto& saved = static_cast<SavedForward&>(*ctx->saved_data["saved"].toCapsule());
+    if (saved.shards.empty() || saved.shards.front().outputs.empty()) {
       fail(kForward, ": an earlier backward pass freed this graph; give that one retain_graph");
     }
     const std::vector<std::int64_t> defined = ctx->saved_data["defined"].toIntVector();
-    Tensors gradients(forwarded.shards.front().outputs.size());
+    Tensors gradients(saved.shards.front().outputs.size());
     for (std::size_t i = 0; i < defined.size(); ++i) {
       gradients[defined[i]] = given[i];
     }
     Tensors results =
-        forwarded.backward(gradients, torch::autograd::get_current_graph_task_keep_graph());
+        saved.backward(gradients, torch::autograd::get_current_graph_task_keep_graph());
     results.emplace_back();
     return results;
   }
 };
 
 Tensors attach(Results results, const Tensors& inputs) {
-  Forwarded& forwarded = *results.forwarded;
+  SavedForward& saved = *results.saved;
   Tensors trainable;
   const auto take = [&](const at::Tensor& tensor, std::size_t index,
                         std::vector<std::size_t>& taken) {
@@ -251,13 +254,12 @@ Tensors attach(Results results, const Tensors& inputs) {
     }
   };
   for (std::size_t input = 0; input < inputs.size(); ++input) {
-    take(inputs[input], input, forwarded.trainable_inputs);
+    take(inputs[input], input, saved.trainable_inputs);
   }
-  std::ranges::transform(trainable, std::back_inserter(forwarded.input_devices),
-                         &at::Tensor::device);
-  const UniqueTensors& parameters = forwarded.model->master().parameters();
+  std::ranges::transform(trainable, std::back_inserter(saved.input_devices), &at::Tensor::device);
+  const UniqueTensors& parameters = saved.model->originals()->parameters();
   for (std::size_t parameter = 0; parameter < parameters.size(); ++parameter) {
-    take(parameters[parameter].tensor, parameter, forwarded.trainable_parameters);
+    take(parameters[parameter].tensor, parameter, saved.trainable_parameters);
   }
   for (std::int64_t output = 0; output < std::ssize(results.tensors); ++output) {
     if (results.tensors[output].defined()) {
@@ -277,10 +279,10 @@ Tensors attach(Results results, const Tensors& inputs) {
 
 Tensors drop_in_forward(ReplicatedModule& model, bool is_training, std::int64_t batch_dim,
                         const Tensors& inputs, const ForwardShard& forward) {
-  Runtime& job = model.job();
-  job.check_caller(kForward);
+  Runtime& runtime = model.runtime();
+  runtime.check_caller(kForward);
   const bool differentiable = at::GradMode::is_enabled();
-  if (differentiable && model.accumulation != nullptr) {
+  if (differentiable && model.accumulation()) {
     fail(kForward, " was called inside accumulate, which cannot see its loss; scale the loss and ",
          "call backward() several times, or use forward_backward");
   }
@@ -289,25 +291,24 @@ Tensors drop_in_forward(ReplicatedModule& model, bool is_training, std::int64_t 
   if (training) {
     stop_if_asked(model);
   }
-  const Range ranks{job.dist().ranks().begin,
-                    std::min(job.dist().ranks().end, job.dist().ranks().begin + rows)};
+  const Range ranks{runtime.dist().ranks().begin,
+                    std::min(runtime.dist().ranks().end, runtime.dist().ranks().begin + rows)};
 
-  const auto forwarded = c10::make_intrusive<Forwarded>();
-  forwarded->model = model.shared_from_this();
-  forwarded->options = {.what = kForward,
-                        .shape = {.size = rows_in_all_processes(job, rows)},
-                        .ranks = ranks,
-                        .samples = rows,
-                        .training = training,
-                        .buffers = true};
-  forwarded->position = model.position;
-  forwarded->batch_dim = batch_dim;
-  forwarded->shards.resize(ranks.size());
+  const auto saved = c10::make_intrusive<SavedForward>();
+  saved->model = model.shared_from_this();
+  saved->options = {.what = kForward,
+                    .shape = {.size = rows_in_all_processes(runtime, rows)},
+                    .ranks = ranks,
+                    .samples = rows,
+                    .training = training,
+                    .buffers = true};
+  saved->position = model.position();
+  saved->batch_dim = batch_dim;
+  saved->shards.resize(ranks.size());
 
-  Pass pass(model, forwarded->options);
-  pass.run([&](ReplicaContext& context) {
+  StepResult result = Executor(runtime).run(model, saved->options, [&](ReplicaContext& context) {
     const std::int64_t index = context.rank() - ranks.begin;
-    ShardGraph& shard = forwarded->shards[index];
+    ShardGraph& shard = saved->shards[index];
     shard.inputs =
         cut(inputs, batch_dim, Range{0, rows}.part(index, ranks.size()), context.device());
     context.trace("input", [&] { return digest(shard.inputs); });
@@ -324,14 +325,12 @@ Tensors drop_in_forward(ReplicatedModule& model, bool is_training, std::int64_t 
     }
   });
 
-  Tensors joined = join(forwarded->shards, batch_dim);
-  if (training && !std::exchange(model.trained_by_forward, true) &&
-      job.diagnostics().trace() != nullptr) {
-    job.diagnostics().trace()->add_facts("recipe", kForward,
-                                         {{"processes", concat(job.process_group().processes())}});
+  Tensors joined = join(saved->shards, batch_dim);
+  if (training) {
+    model.add_processes_to_recipe();
   }
-  pass.commit();
-  return differentiable ? attach({std::move(joined), {}, forwarded}, inputs) : joined;
+  commit(std::move(result));
+  return differentiable ? attach({std::move(joined), {}, saved}, inputs) : joined;
 }
 
 }  // namespace detddp::detail

@@ -7,7 +7,7 @@
 namespace detddp::detail {
 
 /// Runs `forward` on each replica's rows of `inputs`, and joins the results under one autograd
-/// node, whose backward is a second pass over the replicas.
+/// node, whose backward is a second step over the replicas.
 Tensors drop_in_forward(ReplicatedModule& model, bool is_training, std::int64_t batch_dim,
                         const Tensors& inputs, const ForwardShard& forward);
 

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,7 +36,6 @@ class Runtime {
   RngRegistry& rng() { return rng_; }
   Diagnostics& diagnostics() { return diagnostics_; }
   const Uploads& uploads() const { return uploads_; }
-  std::mutex& shared_module_mutex() { return shared_module_mutex_; }
 
   /// For a collective that also checks the position of the main random stream.
   CollectiveFingerprint fingerprint(std::string what) {
@@ -64,7 +62,6 @@ class Runtime {
   WorkerPool workers_;
   RngRegistry rng_;
   Diagnostics diagnostics_;
-  std::mutex shared_module_mutex_;
   std::optional<std::int64_t> stop_after_;
   std::thread::id thread_ = std::this_thread::get_id();
   std::atomic<bool> ended_ = false;

@@ -1,0 +1,96 @@
+#include "engine/commit.h"
+
+#include <ATen/ops/empty_like.h>
+#include <torch/csrc/autograd/function_hook.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include <utility>
+
+namespace detddp::detail {
+namespace {
+
+at::Tensor through_hooks(const at::Tensor& parameter, at::Tensor gradient) {
+  const auto& hooks = torch::autograd::impl::hooks(parameter);
+  for (const auto& hook : hooks) {
+    gradient = (*hook)({gradient}).front();
+  }
+  // What a hook returns may be shared, or have other strides.
+  return hooks.empty() || gradient.is_sparse() ? gradient
+                                               : at::empty_like(parameter).copy_(gradient);
+}
+
+// Adds the gradients, times `scale` and through the parameters' hooks, to `.grad`.
+void write_gradients(std::vector<ModuleGradients> modules, double scale) {
+  for (auto& [originals, gradients] : modules) {
+    for (std::size_t index = 0; index < gradients.size(); ++index) {
+      at::Tensor gradient = std::move(gradients[index]);
+      const at::Tensor& parameter = originals->parameters()[index].tensor;
+      if (!gradient.defined() || !parameter.requires_grad()) {
+        continue;
+      }
+      scale_gradient(gradient, scale);
+      if (gradient.dtype() != parameter.dtype()) {
+        gradient = gradient.to(parameter.scalar_type());
+      }
+      add_gradient(parameter.mutable_grad(), through_hooks(parameter, std::move(gradient)));
+    }
+  }
+}
+
+// Through variable_data, since a batchnorm layer of the module's own would not bump a version.
+void write_buffer(const BufferUpdate& update) {
+  if (update.in_place) {
+    update.buffer.variable_data().copy_(update.value);
+  } else {
+    update.buffer.set_data(update.value.to(update.buffer.device()).contiguous());
+  }
+}
+
+}  // namespace
+
+void commit(StepResult result) {
+  const at::NoGradGuard no_grad;
+  const StepOptions& options = result.options;
+  ReplicatedModule& called = *result.modules.front().module;
+
+  if (const auto divisor = options.loss_divisor) {
+    std::vector<ModuleGradients> summed;
+    for (auto& [module, gradients, buffers] : result.modules) {
+      if (!gradients.empty()) {
+        summed.push_back({module->originals(), std::move(gradients)});
+      }
+    }
+    if (std::optional<Accumulation>& accumulation = called.accumulation()) {
+      accumulation->metrics += result.metrics;
+      accumulation->loss += result.loss;
+      accumulation->count += result.count;
+      for (ModuleGradients& each : summed) {
+        accumulation->add(std::move(each), *divisor);
+      }
+    } else if (result.count > 0) {
+      write_gradients(std::move(summed), *divisor / result.count);
+    }
+    called.metrics() = std::move(result.metrics);
+  }
+
+  if (options.buffers) {
+    for (const auto& [module, gradients, buffers] : result.modules) {
+      std::ranges::for_each(buffers, write_buffer);
+      result.trace.add_buffers(module->name(), *module->originals());
+    }
+  }
+  if (!options.resumes) {
+    called.advance(options.training);
+  }
+  result.trace.write(called.position().steps);
+}
+
+void commit(ReplicatedModule& module, Accumulation accumulation) {
+  const at::NoGradGuard no_grad;
+  module.metrics() = std::move(accumulation.metrics);
+  if (accumulation.count > 0) {
+    write_gradients(std::move(accumulation.modules), 1 / accumulation.count);
+  }
+}
+
+}  // namespace detddp::detail

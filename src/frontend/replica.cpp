@@ -1,0 +1,58 @@
+#include <ATen/ScalarOps.h>
+#include <detddp/ddp_base.h>
+#include <detddp/digest.h>
+#include <detddp/replica.h>
+
+#include "device/accelerator.h"
+#include "device/streams.h"
+#include "engine/gather.h"
+#include "engine/replica_context.h"
+#include "frontend/nn_module_adapter.h"
+
+namespace detddp {
+
+std::int64_t ReplicaBase::rank() const { return context_->rank(); }
+Range ReplicaBase::rows() const { return context_->rows(); }
+at::Tensor ReplicaBase::gather(const at::Tensor& value) const {
+  return detail::gather(*context_, value);
+}
+c10::Device ReplicaBase::device() const { return context_->device(); }
+Generator& ReplicaBase::generator() const { return context_->generator(); }
+
+void ReplicaBase::record(const std::string& name, const at::Tensor& value) const {
+  context_->record_metric(name, value);
+}
+
+void ReplicaBase::record(const std::string& name, const at::Scalar& value) const {
+  record(name, c10::scalar_to_tensor(value));
+}
+
+at::Tensor ReplicaBase::place(const at::Tensor& tensor) const {
+  if (!tensor.defined()) {
+    return tensor;
+  }
+  if (tensor.device() != device()) {
+    const bool uploads = tensor.is_cpu() && tensor.layout() == at::kStrided;
+    return (uploads ? detail::accelerator()->pinned(tensor) : tensor)
+        .to(device(), tensor.scalar_type(), /*non_blocking=*/true);
+  }
+  // A loader's tensor belongs to its copy stream, which could otherwise reuse the memory too early.
+  if (tensor.layout() == at::kStrided) {
+    tensor.record_stream(detail::current_stream(device()));
+  }
+  return tensor;
+}
+
+void ReplicaBase::trace_input(c10::function_ref<void(detail::Tensors&)> collect) const {
+  context_->trace("input", [&] {
+    detail::Tensors tensors;
+    collect(tensors);
+    return tensors.empty() ? "unknown" : digest(tensors);
+  });
+}
+
+torch::nn::Module& ReplicaBase::copy_of(const DetDDPBase& ddp) const {
+  return static_cast<detail::NnModuleAdapter&>(context_->copy_of(*ddp.model_).module()).root();
+}
+
+}  // namespace detddp
