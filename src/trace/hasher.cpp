@@ -1,5 +1,7 @@
 #include "trace/hasher.h"
 
+#include <torch/nn/module.h>
+
 #include <iomanip>
 
 #include "support/dense.h"
@@ -31,6 +33,15 @@ Hasher& Hasher::tensor(const at::Tensor& value) {
   }
   const at::Tensor dense = row_major(value);
   return bytes(elements<const std::byte>(dense));
+}
+
+Hasher& Hasher::module(const torch::nn::Module& value) {
+  for (const auto& tensors : {value.named_parameters(), value.named_buffers()}) {
+    for (const auto& named : tensors) {
+      text(named.key()).tensor(named.value());
+    }
+  }
+  return *this;
 }
 
 std::string Hasher::hex() const {

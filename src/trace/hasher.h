@@ -10,6 +10,10 @@
 
 #include "support/hash.h"
 
+namespace torch::nn {
+class Module;
+}
+
 namespace detddp::detail {
 
 /// XXH3-128 over a sequence of values. See docs/formats.md for the bytes that each adds.
@@ -22,6 +26,8 @@ class Hasher {
   Hasher& text(std::string_view value);
   /// Dense, sparse or undefined. Strides do not count.
   Hasher& tensor(const at::Tensor& value);
+  /// Its named parameters and buffers.
+  Hasher& module(const torch::nn::Module& value);
 
   /// 32 hex digits.
   std::string hex() const;
