@@ -2,7 +2,7 @@
 
 #include <detddp/batch.h>
 #include <detddp/detail/loader_core.h>
-#include <detddp/detail/placement.h>
+#include <detddp/detail/nested.h>
 #include <detddp/sampler.h>
 #include <torch/arg.h>
 
@@ -117,7 +117,7 @@ class DataLoader {
             auto shard = std::make_shared<Shard>(copy->get_batch(std::move(indices)));
             if constexpr (detail::kPlaceable<Shard>) {
               if (upload) {
-                detail::place_tensors(*shard, upload);
+                detail::map_tensors(*shard, upload);
               }
             }
             return shard;

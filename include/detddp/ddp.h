@@ -4,8 +4,7 @@
 #include <detddp/data_loader.h>
 #include <detddp/ddp_base.h>
 #include <detddp/detail/module_traits.h>
-#include <detddp/detail/shard_tensors.h>
-#include <detddp/detail/tensor_lists.h>
+#include <detddp/detail/nested.h>
 
 #include <memory>
 #include <tuple>
@@ -131,8 +130,8 @@ class DetDDP : public DetDDPBase {
     if constexpr (detail::kPlaceable<std::decay_t<decltype(shard)>>) {
       if (!replica.device().is_cpu()) {
         auto placed = shard;
-        detail::place_tensors(placed,
-                              [&](const at::Tensor& tensor) { return replica.place(tensor); });
+        detail::map_tensors(placed,
+                            [&](const at::Tensor& tensor) { return replica.place(tensor); });
         return use(replica, static_cast<decltype(shard)>(placed));
       }
     }

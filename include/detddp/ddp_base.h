@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <detddp/batch.h>
-#include <detddp/detail/tensor_lists.h>
+#include <detddp/detail/nested.h>
 #include <detddp/job.h>
 #include <detddp/loss.h>
 #include <detddp/metrics.h>

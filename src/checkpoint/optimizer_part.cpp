@@ -5,7 +5,7 @@
 #include <memory>
 #include <set>
 
-#include <detddp/detail/tensor_lists.h>
+#include <detddp/detail/nested.h>
 
 #include "optim/optimizer_state.h"
 #include "support/error.h"
@@ -60,15 +60,6 @@ at::Tensor with_strides_of(const at::Tensor& parameter, const at::Tensor& state)
   return at::empty_like(parameter.detach(), state.scalar_type()).copy_(state);
 }
 
-template <typename Value, typename Visit>
-void for_each_state_tensor(Value& value, const Visit& visit) {
-  if constexpr (std::is_same_v<Value, std::deque<at::Tensor>>) {
-    std::ranges::for_each(value, visit);
-  } else {
-    for_each_tensor(value, visit);
-  }
-}
-
 void archive_state(Archive& archive, const std::string& key, torch::optim::Optimizer& optimizer,
                    const OptimizerKind& kind, const at::Tensor& parameter) {
   void* const id = parameter.unsafeGetTensorImpl();
@@ -87,8 +78,8 @@ void archive_state(Archive& archive, const std::string& key, torch::optim::Optim
     if constexpr (std::is_same_v<Value, at::Tensor>) {
       value = with_strides_of(parameter, value);
     }
-    for_each_state_tensor(value, [&](at::Tensor& tensor) {
-      tensor = tensor.defined() ? tensor.to(parameter.device()) : tensor;
+    map_tensors(value, [&](const at::Tensor& tensor) {
+      return tensor.defined() ? tensor.to(parameter.device()) : tensor;
     });
     *field = std::move(value);
   });

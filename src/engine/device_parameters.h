@@ -1,6 +1,6 @@
 #pragma once
 
-#include <detddp/detail/tensor_lists.h>
+#include <detddp/detail/nested.h>
 
 #include "engine/parameter_set.h"
 

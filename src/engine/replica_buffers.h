@@ -1,6 +1,6 @@
 #pragma once
 
-#include <detddp/detail/tensor_lists.h>
+#include <detddp/detail/nested.h>
 
 #include <cstddef>
 #include <cstdint>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <c10/util/FunctionRef.h>
-#include <detddp/detail/tensor_lists.h>
+#include <detddp/detail/nested.h>
 
 #include <chrono>
 #include <condition_variable>

@@ -64,6 +64,21 @@ TEST_F(DropIn, SeveralArgumentsAndResultsAreCutAndJoined) {
   EXPECT_TRUE(refused([&] { pair.forward(a, 2.0, b.slice(0, 1)); }, {"[8, 6]", "[7, 6]"}));
 }
 
+TEST_F(DropIn, TensorsInTuplesVectorsAndOptionalsAreCutAndOthersAreNot) {
+  using Parts = std::tuple<std::vector<at::Tensor>, std::optional<at::Tensor>>;
+  struct Sum : nn::Module {
+    at::Tensor forward(const Parts& parts, const std::map<std::string, at::Tensor>& whole) {
+      return std::get<0>(parts).at(0) + std::get<1>(parts).value_or(at::Tensor()) +
+             whole.at("rows").sum();
+    }
+  };
+  DetDDP sum(job, [] { return std::make_shared<Sum>(); });
+  const at::Tensor rows = torch::arange(7);
+  EXPECT_TRUE(same_bits(sum.forward(Parts{std::vector{rows}, rows},
+                                    std::map<std::string, at::Tensor>{{"rows", rows}}),
+                        (2 * rows) + 21));
+}
+
 TEST_F(DropIn, ATimeMajorLayerIsCutAlongItsBatchDimension) {
   DetDDP gru(job, nn::GRU(kFeatures, 4), DetDDPOptions().batch_dim(1));
   const at::Tensor input = torch::randn({3, 7, kFeatures}, torch::requires_grad());

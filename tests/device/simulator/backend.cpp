@@ -158,29 +158,29 @@ class HostCall {
     const auto& arguments = op.schema().arguments();
     for (std::size_t index = 0; index < arguments.size(); ++index) {
       const c10::AliasInfo* alias = arguments[index].alias_info();
-      replace_tensors((*stack)[stack->size() - arguments.size() + index],
-                      [&](const at::Tensor& tensor) {
-                        return call.lend(tensor, alias != nullptr && alias->isWrite());
-                      });
+      remap_tensors((*stack)[stack->size() - arguments.size() + index],
+                    [&](const at::Tensor& tensor) {
+                      return call.lend(tensor, alias != nullptr && alias->isWrite());
+                    });
     }
     op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
     for (std::size_t index = stack->size() - op.schema().returns().size(); index < stack->size();
          ++index) {
-      replace_tensors((*stack)[index],
-                      [&](const at::Tensor& tensor) { return call.take_back(tensor); });
+      remap_tensors((*stack)[index],
+                    [&](const at::Tensor& tensor) { return call.take_back(tensor); });
     }
   }
 
  private:
-  static void replace_tensors(c10::IValue& value,
-                              const std::function<at::Tensor(const at::Tensor&)>& replace) {
+  static void remap_tensors(c10::IValue& value,
+                            const std::function<at::Tensor(const at::Tensor&)>& replace) {
     if (value.isTensor() && value.toTensor().defined()) {
       value = replace(value.toTensor());
     } else if (value.isList()) {
       c10::impl::GenericList list = value.toList().copy();
       for (std::size_t index = 0; index < list.size(); ++index) {
         c10::IValue item = list.get(index);
-        replace_tensors(item, replace);
+        remap_tensors(item, replace);
         list.set(index, item);
       }
       value = list;
