@@ -8,12 +8,12 @@
 #include <ATen/ops/instance_norm_compositeimplicitautograd_dispatch.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/custom_function.h>
-#include <torch/library.h>
 
 #include <utility>
 
 #include "device/accelerator.h"
 #include "engine/replica_context.h"
+#include "ops/overrides.h"
 #include "support/dense.h"
 #include "support/error.h"
 
@@ -204,9 +204,6 @@ at::Tensor instance_norm(const at::Tensor& input, const MaybeTensor& weight,
 }
 
 bool register_hooks() {
-  // Never freed: other threads may still be dispatching when static objects are destroyed.
-  static auto* const library =
-      new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
   // Inference mode skips the autograd keys.
   std::vector<c10::DispatchKey> keys = autograd_keys();
   keys.push_back(c10::DispatchKey::CPU);
@@ -214,8 +211,8 @@ bool register_hooks() {
     keys.push_back(gpu_key());
   }
   for (const c10::DispatchKey key : keys) {
-    library->impl("batch_norm", torch::dispatch(key, TORCH_FN(batch_norm)));
-    library->impl("instance_norm", torch::dispatch(key, TORCH_FN(instance_norm)));
+    replace_kernel("batch_norm", key, torch::CppFunction(TORCH_FN(batch_norm)));
+    replace_kernel("instance_norm", key, torch::CppFunction(TORCH_FN(instance_norm)));
   }
   return true;
 }

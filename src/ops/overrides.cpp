@@ -1,7 +1,5 @@
 #include "ops/overrides.h"
 
-#include <torch/library.h>
-
 #include <algorithm>
 #include <atomic>
 #include <map>
@@ -48,6 +46,12 @@ struct OverrideRegistry {
     return *registry;
   }
 
+  void impl(const std::string& space, const std::string& name, c10::DispatchKey key,
+            torch::CppFunction kernel) {
+    libraries.try_emplace(space, torch::Library::IMPL, space, std::nullopt, __FILE__, __LINE__)
+        .first->second.impl(name.c_str(), torch::dispatch(key, std::move(kernel)));
+  }
+
   std::mutex mutex;
   /// By namespace.
   std::map<std::string, torch::Library> libraries;
@@ -82,13 +86,15 @@ void add_override(const c10::OperatorHandle& op, Override override) {
   auto chain = std::make_unique<OverrideChain>();
   chain->push(std::move(override));
   registry.chains.emplace(name, chain.get());
-  const std::string space(name.getNamespace().value_or(""));
-  registry.libraries
-      .try_emplace(space, torch::Library::IMPL, space, std::nullopt, __FILE__, __LINE__)
-      .first->second.impl(
-          c10::toString(name).c_str(),
-          torch::dispatch(c10::DispatchKey::BackendSelect,
-                          torch::CppFunction::makeFromBoxedFunctor(std::move(chain))));
+  registry.impl(std::string(name.getNamespace().value_or("")), c10::toString(name),
+                c10::DispatchKey::BackendSelect,
+                torch::CppFunction::makeFromBoxedFunctor(std::move(chain)));
+}
+
+void replace_kernel(const std::string& name, c10::DispatchKey key, torch::CppFunction kernel) {
+  OverrideRegistry& registry = OverrideRegistry::instance();
+  const std::scoped_lock lock(registry.mutex);
+  registry.impl("aten", name, key, std::move(kernel));
 }
 
 void return_results(const c10::OperatorHandle& op, torch::jit::Stack& stack,

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "ops/overrides.h"
 #include "ops/random/stream.h"
 #include "support/error.h"
 
@@ -119,9 +120,9 @@ struct RecurrentOps {
   }
 
   template <Padded kPadded, Packed kPacked>
-  static void hook(torch::Library& library, c10::DispatchKey key, const std::string& name) {
-    library.impl((name + ".input").c_str(), torch::dispatch(key, &padded<kPadded>));
-    library.impl((name + ".data").c_str(), torch::dispatch(key, &packed<kPacked>));
+  static void hook(c10::DispatchKey key, const std::string& name) {
+    replace_kernel(name + ".input", key, torch::CppFunction(&padded<kPadded>));
+    replace_kernel(name + ".data", key, torch::CppFunction(&packed<kPacked>));
   }
 };
 
@@ -155,14 +156,14 @@ bool call_with_gpu_generator(const c10::OperatorHandle& op, c10::DispatchKeySet 
   return true;
 }
 
-void hook_recurrent_layers(torch::Library& library, c10::DispatchKey key) {
+void hook_recurrent_layers(c10::DispatchKey key) {
   namespace stock = at::compositeimplicitautograd;
   using OneState = RecurrentOps<const at::Tensor&, std::tuple<at::Tensor, at::Tensor>>;
   using TwoStates = RecurrentOps<at::TensorList, std::tuple<at::Tensor, at::Tensor, at::Tensor>>;
-  TwoStates::hook<stock::lstm, stock::lstm>(library, key, "lstm");
-  OneState::hook<stock::gru, stock::gru>(library, key, "gru");
-  OneState::hook<stock::rnn_tanh, stock::rnn_tanh>(library, key, "rnn_tanh");
-  OneState::hook<stock::rnn_relu, stock::rnn_relu>(library, key, "rnn_relu");
+  TwoStates::hook<stock::lstm, stock::lstm>(key, "lstm");
+  OneState::hook<stock::gru, stock::gru>(key, "gru");
+  OneState::hook<stock::rnn_tanh, stock::rnn_tanh>(key, "rnn_tanh");
+  OneState::hook<stock::rnn_relu, stock::rnn_relu>(key, "rnn_relu");
 }
 
 }  // namespace detddp::detail

@@ -4,7 +4,6 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <detddp/generator.h>
-#include <torch/library.h>
 
 namespace detddp::detail {
 
@@ -15,6 +14,6 @@ bool call_with_gpu_generator(const c10::OperatorHandle& op, c10::DispatchKeySet 
 
 /// cuDNN keeps one dropout state for each GPU. Inside a scope, these hooks run a recurrent module
 /// one layer at a time, with ordinary dropout in between.
-void hook_recurrent_layers(torch::Library& library, c10::DispatchKey key);
+void hook_recurrent_layers(c10::DispatchKey key);
 
 }  // namespace detddp::detail

@@ -5,7 +5,6 @@
 #include <ATen/native/CPUFallback.h>
 #include <ATen/ops/dropout_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/native_dropout.h>
-#include <torch/library.h>
 
 #include <algorithm>
 #include <mutex>
@@ -162,26 +161,23 @@ at::Tensor copy_back(const at::Tensor& from, const at::Tensor& to) {
 }
 
 bool register_hooks() {
-  // Never freed: other threads may still be dispatching when static objects are destroyed.
-  static auto* const library =
-      new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
   for (const c10::OperatorHandle& op : overridable_operators()) {
     if (is_routed(op)) {
       add_override(op, Route(op));
     }
   }
   for (const DispatchKey key : autograd_keys()) {
-    library->impl("dropout", torch::dispatch(key, TORCH_FN(fused_dropout)));
+    replace_kernel("dropout", key, torch::CppFunction(TORCH_FN(fused_dropout)));
   }
   if (accelerator() != nullptr) {
     // Inference mode skips the first of these keys.
     for (const DispatchKey key : {autograd_keys().back(), gpu_key()}) {
-      hook_recurrent_layers(*library, key);
+      hook_recurrent_layers(key);
     }
     if (!c10::Dispatcher::singleton()
              .findSchemaOrThrow("aten::_copy_from_and_resize", "")
              .hasKernelForDispatchKey(gpu_key())) {
-      library->impl("_copy_from_and_resize", torch::dispatch(gpu_key(), TORCH_FN(copy_back)));
+      replace_kernel("_copy_from_and_resize", gpu_key(), torch::CppFunction(TORCH_FN(copy_back)));
     }
   }
   return true;
