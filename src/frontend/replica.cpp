@@ -3,7 +3,6 @@
 #include <detddp/digest.h>
 #include <detddp/replica.h>
 
-#include "device/accelerator.h"
 #include "device/streams.h"
 #include "engine/gather.h"
 #include "engine/replica_context.h"
@@ -32,9 +31,7 @@ at::Tensor ReplicaBase::place(const at::Tensor& tensor) const {
     return tensor;
   }
   if (tensor.device() != device()) {
-    const bool uploads = tensor.is_cpu() && tensor.layout() == at::kStrided;
-    return (uploads ? detail::accelerator()->pinned(tensor) : tensor)
-        .to(device(), tensor.scalar_type(), /*non_blocking=*/true);
+    return detail::upload(tensor, device());
   }
   // A loader's tensor belongs to its copy stream, which could otherwise reuse the memory too early.
   if (tensor.layout() == at::kStrided) {

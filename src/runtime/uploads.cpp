@@ -9,6 +9,12 @@
 
 namespace detddp::detail {
 
+at::Tensor upload(const at::Tensor& tensor, c10::Device device) {
+  const bool pins = tensor.is_cpu() && tensor.layout() == at::kStrided;
+  return (pins ? accelerator()->pinned(tensor) : tensor)
+      .to(device, tensor.scalar_type(), /*non_blocking=*/true);
+}
+
 Uploads::Uploads(const std::vector<c10::Device>& devices) {
   if (!devices.front().is_cpu()) {
     std::ranges::transform(devices, std::back_inserter(streams_), side_stream);
@@ -20,7 +26,7 @@ at::Tensor Uploads::start(const at::Tensor& tensor, c10::Device device) const {
     return tensor;
   }
   const c10::StreamGuard guard(*std::ranges::find(streams_, device, &c10::Stream::device));
-  return accelerator()->pinned(tensor).to(device, tensor.scalar_type(), /*non_blocking=*/true);
+  return upload(tensor, device);
 }
 
 void Uploads::await() const {
