@@ -109,6 +109,7 @@ def main() -> int:
         steps = [(["clang-format", "-i"], cpp), (["ruff", "format"], python)]
     results = [passes(*command, *targets) for command, targets in steps if targets]
     if not options.format:
+        results.append(passes(sys.executable, "scripts/check_includes.py"))
         with ThreadPoolExecutor(options.jobs) as pool:
             results += pool.map(lambda tidy: passes(*tidy), tidy_commands(by_suffix[".cpp"]))
         print(f"lint: {sum(results)} checks passed, {results.count(False)} failed")
