@@ -102,6 +102,9 @@ Tensors ReplicaContext::all_gather(const std::string& name, at::Tensor value,
   if (group == nullptr) {
     fail(name, " ran outside its replica; detach what a callback keeps");
   }
+  OperatorLog::note_collective();
+  // Whichever replica arrives last combines the values for all.
+  const OperatorLog mute;
   return group->all_gather(current_replica->rank_, name, std::move(value), combine);
 }
 

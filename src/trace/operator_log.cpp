@@ -64,6 +64,16 @@ OperatorLog::OperatorLog(const std::optional<std::filesystem::path>& file, bool 
 
 OperatorLog::~OperatorLog() { current_log = outer_; }
 
+void OperatorLog::note_collective() {
+  if (current_log == nullptr) {
+    return;
+  }
+  if (const std::optional<File>& file = current_log->file_) {
+    const std::string line = concat(kCollectiveLine, "\n");
+    file->write(std::as_bytes(std::span(line)));
+  }
+}
+
 void OperatorLog::begin(const at::RecordFunction& call) {
   if (call.scope() == at::RecordScope::BACKWARD_FUNCTION) {
     backward_node_ = concat(" in ", call.name());

@@ -5,10 +5,14 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "support/file.h"
 
 namespace detddp::detail {
+
+/// The line of a log at which its replica made a collective with the others.
+inline constexpr std::string_view kCollectiveLine = "collective";
 
 /// While it lives, LibTorch reports its operators to the thread's `OperatorLog`. That slows them.
 class OperatorObserver {
@@ -32,6 +36,9 @@ class OperatorLog {
   ~OperatorLog();
   OperatorLog(const OperatorLog&) = delete;
   OperatorLog& operator=(const OperatorLog&) = delete;
+
+  /// Adds `kCollectiveLine` to this thread's log, if it has one.
+  static void note_collective();
 
  private:
   friend class OperatorObserver;

@@ -169,6 +169,13 @@ TEST(Verify, NamesTheFirstOperatorThatDiffers) {
   }
 }
 
+TEST(Verify, UnderSyncNamesTheCauseAndNotTheLayerThatSpreadsIt) {
+  EXPECT_TRUE(mentions(verify({program("faulty_trainer"), "sync-forward"}).out,
+                       {"whose output differs: aten::mul, operator 7 of rank 3"}));
+  EXPECT_TRUE(mentions(verify({program("faulty_trainer"), "sync-backward"}).out,
+                       {"whose output differs: aten::div", "of rank 2"}));
+}
+
 TEST(Verify, AProgramThatFailsOrDoesNotTrainIsAnError) {
   const Outcome failed = verify({"sh", "-c", "echo no luck; exit 3"});
   EXPECT_EQ(failed.status, 2);

@@ -58,7 +58,10 @@ at::Tensor with_a_bit_flipped(const at::Tensor& gradient) {
 }
 
 void train(const std::string& fault) {
-  const Job job(JobOptions(fault == "seed" ? 2 : 1, 4));
+  const bool syncs = fault.starts_with("sync");
+  const Job job(JobOptions(fault == "seed" ? 2 : 1, 4)
+                    .batchnorm(syncs ? BatchNormPolicy::Sync : BatchNormPolicy::Average));
+  const auto threads = static_cast<double>(job.threads());
   DetDDP ddp(job, [] { return std::make_shared<Net>(); });
   auto loader =
       make_data_loader(Data(fault).map(torch::data::transforms::Stack<>()),
@@ -71,6 +74,15 @@ void train(const std::string& fault) {
       at::Tensor output = replica->forward(shard.data);
       if (strikes("counter")) {
         output = output * ++replica->calls;
+      }
+      if (syncs) {
+        const bool forward = strikes("sync-forward") && replica.rank() == 3;
+        const bool backward = strikes("sync-backward") && replica.rank() == 2;
+        output = output.pow(2).mul(forward ? threads : 1);
+        // Backward reaches this hook after the layer's collective.
+        output.register_hook(
+            [=](const at::Tensor& gradient) { return gradient.div(backward ? threads : 1); });
+        output = torch::batch_norm(output, {}, {}, {}, {}, /*training=*/true, 0, 1e-5, false);
       }
       if (strikes("thread") && replica.rank() == 3) {
         output =
@@ -86,7 +98,7 @@ void train(const std::string& fault) {
       return nn::functional::cross_entropy(output, shard.target);
     });
     if (strikes("optimizer")) {
-      optimizer.param_groups()[0].options().set_lr(1.0 / static_cast<double>(job.threads()));
+      optimizer.param_groups()[0].options().set_lr(1 / threads);
     }
     optimizer.step();
   }
