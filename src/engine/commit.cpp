@@ -19,8 +19,10 @@ at::Tensor through_hooks(const at::Tensor& parameter, at::Tensor gradient) {
                                                : at::empty_like(parameter).copy_(gradient);
 }
 
-// Adds the gradients, times `scale` and through the parameters' hooks, to `.grad`.
-void write_gradients(std::vector<ModuleGradients> modules, double scale) {
+// Adds the gradients, times `scale` and through the parameters' hooks, to `.grad`. Returns the
+// parameters that got one.
+Tensors write_gradients(std::vector<ModuleGradients> modules, double scale) {
+  Tensors written;
   for (auto& [originals, gradients] : modules) {
     for (std::size_t index = 0; index < gradients.size(); ++index) {
       at::Tensor gradient = std::move(gradients[index]);
@@ -33,6 +35,17 @@ void write_gradients(std::vector<ModuleGradients> modules, double scale) {
         gradient = gradient.to(parameter.scalar_type());
       }
       add_gradient(parameter.mutable_grad(), through_hooks(parameter, std::move(gradient)));
+      written.push_back(parameter);
+    }
+  }
+  return written;
+}
+
+// Last of all, since such a hook often steps an optimizer.
+void run_post_accumulate_hooks(const Tensors& parameters) {
+  for (const at::Tensor& parameter : parameters) {
+    if (const auto& hook = torch::autograd::impl::post_acc_grad_hooks(parameter)) {
+      (*hook)(parameter);
     }
   }
 }
@@ -53,6 +66,7 @@ void commit(StepResult result) {
   const StepOptions& options = result.options;
   ReplicatedModule& called = *result.modules.front().module;
 
+  Tensors written;
   if (const auto divisor = options.loss_divisor) {
     std::vector<ModuleGradients> summed;
     for (auto& [module, gradients, buffers] : result.modules) {
@@ -68,7 +82,7 @@ void commit(StepResult result) {
         accumulation->add(std::move(each), *divisor);
       }
     } else if (result.count > 0) {
-      write_gradients(std::move(summed), *divisor / result.count);
+      written = write_gradients(std::move(summed), *divisor / result.count);
     }
     called.metrics() = std::move(result.metrics);
   }
@@ -83,13 +97,15 @@ void commit(StepResult result) {
     called.advance(options.training);
   }
   result.trace.write(called.position().steps);
+  run_post_accumulate_hooks(written);
 }
 
 void commit(ReplicatedModule& module, Accumulation accumulation) {
   const at::NoGradGuard no_grad;
   module.metrics() = std::move(accumulation.metrics);
   if (accumulation.count > 0) {
-    write_gradients(std::move(accumulation.modules), 1 / accumulation.count);
+    run_post_accumulate_hooks(
+        write_gradients(std::move(accumulation.modules), 1 / accumulation.count));
   }
 }
 

@@ -110,6 +110,7 @@ void ModuleReplica::swap_state(const at::Tensor& parameter, AutogradState& state
       *torch::autograd::impl::materialize_autograd_meta(parameter);
   std::swap(parameter.mutable_grad(), state.gradient);
   std::swap(meta.hooks_, state.hooks);
+  std::swap(meta.post_acc_grad_hooks_, state.post_accumulate_hook);
 }
 
 void ModuleReplica::begin(bool eval_mode) {

@@ -53,6 +53,7 @@ class ModuleReplica {
   struct AutogradState {
     at::Tensor gradient;
     std::vector<std::unique_ptr<torch::autograd::FunctionPreHook>> hooks;
+    std::unique_ptr<torch::autograd::PostAccumulateGradHook> post_accumulate_hook;
   };
 
   void follow_parameters();
