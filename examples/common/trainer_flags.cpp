@@ -130,6 +130,8 @@ int run_trainer(int argc, char** argv, const TrainerInfo& info,
     return 0;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
+  } catch (const detddp::StopRequested&) {
+    return 0;
   } catch (const Stopped& stopped) {
     std::cerr << std::string(stopped.what()) + "\n";
     return stopped.status;

@@ -67,8 +67,11 @@ class Runner {
     try {
       run_job(command);
     } catch (const Error& error) {
-      fail("the program failed with ", layout.processes, " processes and ", layout.threads,
-           " threads: ", error.what(), last_lines(folder / "output"));
+      // A program that catches everything may take the stop for an error.
+      if (!fs::exists(folder / detail::kStoppedFile)) {
+        fail("the program failed with ", layout.processes, " processes and ", layout.threads,
+             " threads: ", error.what(), last_lines(folder / "output"));
+      }
     }
     if (detail::traces_in(folder).empty()) {
       fail(arguments_.front(),

@@ -17,6 +17,8 @@ std::string describe(const std::exception_ptr& exception) {
     return error.what_without_backtrace();
   } catch (const std::exception& error) {
     return error.what();
+  } catch (const StopRequested&) {
+    return "the job was stopped, as DETDDP_STOP_AFTER asks";
   } catch (...) {
     return "an exception that is not a std::exception";
   }

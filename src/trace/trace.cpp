@@ -96,6 +96,12 @@ void Trace::add_call(const CallRecord& record) {
                  {"stages", record.stages}}));
 }
 
+void Trace::mark_stopped() const {
+  if (writes()) {
+    const File mark(folder_ / kStoppedFile, O_WRONLY | O_CREAT);
+  }
+}
+
 std::optional<fs::path> Trace::operator_file(const std::string& place,
                                              const std::string& who) const {
   if (place != operators_place_) {

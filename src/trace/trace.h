@@ -15,6 +15,8 @@
 namespace detddp::detail {
 
 inline constexpr std::int64_t kTraceFormat = 1;
+/// An empty file beside the traces, which says that DETDDP_STOP_AFTER ended the run.
+inline constexpr const char* kStoppedFile = "stopped";
 
 /// One call of a model, as one line of a trace. See docs/formats.md.
 struct CallRecord {
@@ -56,6 +58,7 @@ class Trace {
   void add_facts(const char* kind, const std::string& owner, const Fields& fields);
   void add_notice(const std::string& text);
   void add_call(const CallRecord& record);
+  void mark_stopped() const;
 
   bool logs_operators() const { return observer_.has_value(); }
   /// Where `who` should log its operators, if those of this `place` were asked for.

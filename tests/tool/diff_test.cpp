@@ -145,6 +145,17 @@ TEST(Verify, PassesACleanProgramAndStopsItEarly) {
   EXPECT_EQ(verify({program("faulty_trainer"), "counter"}, {"--steps", "2"}).status, 0);
 }
 
+TEST(Verify, AStopUnwindsAProgramThatCatchesItAndIsNoFailureInOneThatDoesNot) {
+  const Variables stop = {{"DETDDP_STOP_AFTER", "2"}};
+  const Outcome caught = run({program("faulty_trainer"), "none", "fussy"}, stop);
+  EXPECT_EQ(std::pair(caught.out, caught.status), std::pair(std::string("unwound\n"), 3));
+  EXPECT_EQ(verify({program("faulty_trainer"), "none", "fussy"}, {"--steps", "2"}).status, 0);
+
+  const Outcome uncaught = run({program("minimal")}, stop);
+  EXPECT_EQ(uncaught.status, 0);
+  EXPECT_EQ(uncaught.err, "detddp: stopping after 2 steps, as DETDDP_STOP_AFTER asks\n");
+}
+
 TEST(Verify, LeavesTheUsersCheckpointAlone) {
   const ImageFiles images;
   const std::string file = images.path() / "run.safetensors";

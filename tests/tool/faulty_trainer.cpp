@@ -1,5 +1,6 @@
 // A user's program with a planted fault, which strikes from step 2 on: `faulty_trainer FAULT`.
-// Faults with commas between them get a job each.
+// Faults with commas between them get a job each. With a second argument, it takes a stop for an
+// error.
 
 #include <ATen/CPUGeneratorImpl.h>
 
@@ -112,6 +113,9 @@ int main(int argc, char** argv) try {
   for (std::string fault; std::getline(faults, fault, ',');) {
     detddp::test::train(fault);
   }
+} catch (const detddp::StopRequested&) {
+  std::cout << "unwound\n";
+  return argc > 2 ? 3 : 0;
 } catch (...) {
   std::cerr << detddp::detail::describe(std::current_exception()) + "\n";
   return 1;
