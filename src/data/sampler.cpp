@@ -19,6 +19,13 @@ std::string settings_of(const detail::Sampling& sampling) {
   return text;
 }
 
+// An archive may have its numbers in the saving program's locale, as in "seed 1,234". Words keep
+// them apart.
+std::string letters_and_digits(std::string settings) {
+  std::erase_if(settings, [](char c) { return !std::isalnum(c, std::locale::classic()); });
+  return settings;
+}
+
 c10::IValue read(torch::serialize::InputArchive& archive, const char* key, c10::TypeKind kind) {
   c10::IValue value;
   if (!archive.try_read(key, value) || value.type()->kind() != kind) {
@@ -145,7 +152,7 @@ void DetSampler::load(torch::serialize::InputArchive& archive) {
          ", and this detddp reads up to ", kArchiveFormat, "; use a newer detddp");
   }
   const std::string saved = read(archive, "settings", c10::TypeKind::StringType).toStringRef();
-  if (saved != settings_of(state_->sampling)) {
+  if (letters_and_digits(saved) != letters_and_digits(settings_of(state_->sampling))) {
     fail("DetSampler::load: the archive is of a sampler with ", saved, ", but this one has ",
          settings_of(state_->sampling), "; make it with the saved settings");
   }

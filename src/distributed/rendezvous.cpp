@@ -57,6 +57,7 @@ Arrivals read_arrivals(const std::string& text, std::int64_t processes) {
   Arrivals result{.present = std::vector<bool>(processes)};
   result.present[0] = true;
   std::istringstream lines(text);
+  lines.imbue(std::locale::classic());
   std::string token;
   std::int64_t process = 0;
   std::int64_t claimed = 0;

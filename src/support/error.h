@@ -4,15 +4,18 @@
 
 #include <cstdint>
 #include <exception>
+#include <locale>
 #include <sstream>
 #include <string>
 #include <string_view>
 
 namespace detddp::detail {
 
+/// In no locale: the text goes into files, digests and messages between processes.
 template <typename... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;
+  text.imbue(std::locale::classic());
   (text << ... << parts);
   return std::move(text).str();
 }

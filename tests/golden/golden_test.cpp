@@ -66,5 +66,23 @@ TEST_F(Golden, TodaysTraceAndFilesAreTheReleasedOnes) {
   EXPECT_EQ(read_file(scratch.path() / "generator.bin"), read_file(release / "generator.bin"));
 }
 
+TEST_F(Golden, AGlobalLocaleChangesNoDigestAndNoFile) {
+  expect_recorded(1, {runs, "write", scratch.path(), "--grouping-locale"},
+                  {{"DETDDP_TRACE", scratch.path()}});
+  expect_recorded(1, {runs, "resume", scratch.path()});
+  expect_recorded(1, {runs, "resume", release, "--grouping-locale"});
+  EXPECT_TRUE(mentions(read_file(scratch.path() / "trace-0001.jsonl"), {R"("seed":"1234")"}));
+}
+
+TEST_F(Golden, ASamplerThatWasSavedWithGroupedDigitsLoads) {
+  const Job job(JobOptions(1234, 5));
+  torch::serialize::InputArchive archive;
+  archive.load_from(release / "sampler-in-grouping-locale.pt");
+  DetSampler sampler(job, 60'000, 1'000);
+  sampler.load(archive);
+  EXPECT_EQ(sampler.next_batch(), 6);
+  EXPECT_TRUE(refused([&] { DetSampler(job, 60'000, 100).load(archive); }, {"batch 1,000"}));
+}
+
 }  // namespace
 }  // namespace detddp::test
