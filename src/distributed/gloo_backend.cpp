@@ -17,6 +17,10 @@ namespace {
 
 using c10d::ProcessGroupGloo;
 
+static_assert(
+    sizeof(ProcessGroupGloo) + sizeof(ProcessGroupGloo::Options) < gloo::StandIn::kBytes,
+    "this LibTorch embeds a class of Gloo's, whose layout gloo_declarations.h does not know");
+
 // LibTorch 2.10's Gloo announces each connection on standard output, which is the program's.
 class WithoutAnnouncements {
  public:
