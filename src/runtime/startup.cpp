@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <array>
 
-#include "distributed/gloo_transport.h"
+#include "distributed/backend_transport.h"
 #include "distributed/launch.h"
 #include "distributed/sigpipe_block.h"
 #include "distributed/store.h"

@@ -2,7 +2,7 @@
 // would take the blame. So each process keeps a receive posted for the reason why each peer closes,
 // and sends its own before it closes.
 
-#include "distributed/gloo_transport.h"
+#include "distributed/backend_transport.h"
 
 #include <ATen/ops/from_blob.h>
 #include <sched.h>
@@ -58,9 +58,9 @@ class BatchSchedulingGuard {
   bool changed_;
 };
 
-class GlooTransport final : public Transport {
+class BackendTransport final : public Transport {
  public:
-  GlooTransport(const Rendezvous& rendezvous, bool on_one_host, milliseconds timeout)
+  BackendTransport(const Rendezvous& rendezvous, bool on_one_host, milliseconds timeout)
       : Transport(rendezvous.process, rendezvous.processes),
         timeout_(timeout),
         peers_(rendezvous.processes),
@@ -73,7 +73,9 @@ class GlooTransport final : public Transport {
     }
   }
 
-  ~GlooTransport() override { close("process " + std::to_string(process()) + " has left the job"); }
+  ~BackendTransport() override {
+    close("process " + std::to_string(process()) + " has left the job");
+  }
 
   void run(const Transfers& all) override {
     if (closed_) {
@@ -172,7 +174,7 @@ class GlooTransport final : public Transport {
 std::unique_ptr<Transport> connect_gloo(const Rendezvous& rendezvous, bool on_one_host,
                                         milliseconds timeout) {
   const BatchSchedulingGuard scheduling;
-  return std::make_unique<GlooTransport>(rendezvous, on_one_host, timeout);
+  return std::make_unique<BackendTransport>(rendezvous, on_one_host, timeout);
 }
 
 }  // namespace detddp::detail
