@@ -4,6 +4,7 @@
 #include <detddp/generator.h>
 #include <detddp/range.h>
 #include <torch/arg.h>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include <chrono>
@@ -41,7 +42,8 @@ enum class Level : std::uint8_t {
   Portable,
 };
 
-/// A meeting place of your own for the job's processes, in place of the launcher's variables.
+/// A store of your own in which the job's processes find each other, in place of the launcher's
+/// variables.
 struct Rendezvous {
   c10::intrusive_ptr<c10d::Store> store;
   std::int64_t process = 0;
@@ -85,6 +87,9 @@ struct JobOptions {
   /// The most memory of freed CPU tensors that is kept for the next step. 0 keeps none.
   TORCH_ARG(std::int64_t, cache_bytes) = std::int64_t{1} << 30;
   TORCH_ARG(std::optional<Rendezvous>, rendezvous);
+  /// A connected Gloo backend, in place of a rendezvous. The job takes it over, and its end closes
+  /// the connections, so make one for it alone.
+  TORCH_ARG(c10::intrusive_ptr<c10d::Backend>, backend);
   /// How long to wait for another process. `DETDDP_TIMEOUT`, in seconds, overrides it.
   TORCH_ARG(std::chrono::milliseconds, timeout) = std::chrono::minutes(10);
 

@@ -5,13 +5,11 @@
 #include "distributed/backend_transport.h"
 
 #include <ATen/ops/from_blob.h>
-#include <sched.h>
 
 #include <array>
 #include <optional>
 #include <vector>
 
-#include "distributed/gloo_backend.h"
 #include "distributed/sigpipe_block.h"
 #include "support/error.h"
 
@@ -35,36 +33,13 @@ bool completes(const Work& work, milliseconds timeout) noexcept {
   }
 }
 
-// Threads started meanwhile do not preempt others when they wake. Gloo's I/O thread otherwise
-// often preempts the thread that holds its socket's lock, and then spins for a whole time slice.
-class BatchSchedulingGuard {
- public:
-  BatchSchedulingGuard()
-      : changed_(sched_getscheduler(0) == SCHED_OTHER && set_policy(SCHED_BATCH)) {}
-  ~BatchSchedulingGuard() {
-    if (changed_) {
-      set_policy(SCHED_OTHER);
-    }
-  }
-  BatchSchedulingGuard(const BatchSchedulingGuard&) = delete;
-  BatchSchedulingGuard& operator=(const BatchSchedulingGuard&) = delete;
-
- private:
-  static bool set_policy(int policy) {
-    const sched_param priority{};
-    return sched_setscheduler(0, policy, &priority) == 0;
-  }
-
-  bool changed_;
-};
-
 class BackendTransport final : public Transport {
  public:
-  BackendTransport(const Rendezvous& rendezvous, bool on_one_host, milliseconds timeout)
-      : Transport(rendezvous.process, rendezvous.processes),
+  BackendTransport(c10::intrusive_ptr<c10d::Backend> backend, milliseconds timeout)
+      : Transport(backend->getRank(), backend->getSize()),
         timeout_(timeout),
-        peers_(rendezvous.processes),
-        backend_(make_gloo_backend(rendezvous, on_one_host, timeout)) {
+        peers_(processes()),
+        backend_(std::move(backend)) {
     for (std::int64_t peer = 0; peer < processes(); ++peer) {
       if (peer != process()) {
         const auto bytes = std::as_writable_bytes(std::span(peers_[peer].close_reason));
@@ -171,10 +146,9 @@ class BackendTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> connect_gloo(const Rendezvous& rendezvous, bool on_one_host,
-                                        milliseconds timeout) {
-  const BatchSchedulingGuard scheduling;
-  return std::make_unique<BackendTransport>(rendezvous, on_one_host, timeout);
+std::unique_ptr<Transport> make_backend_transport(c10::intrusive_ptr<c10d::Backend> backend,
+                                                  milliseconds timeout) {
+  return std::make_unique<BackendTransport>(std::move(backend), timeout);
 }
 
 }  // namespace detddp::detail

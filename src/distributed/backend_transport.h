@@ -1,6 +1,6 @@
 #pragma once
 
-#include <detddp/job.h>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include <chrono>
 #include <memory>
@@ -9,9 +9,9 @@
 
 namespace detddp::detail {
 
-/// Connects every pair of processes over Gloo: on the interface that GLOO_SOCKET_IFNAME names,
-/// else on loopback if they are `on_one_host`, else at the address of this host's name.
-std::unique_ptr<Transport> connect_gloo(const Rendezvous& rendezvous, bool on_one_host,
-                                        std::chrono::milliseconds timeout);
+/// A transport for host memory, over the backend's `send` and `recv`. It needs these as Gloo has
+/// them: with tags, and with a wait that closes the connections when it times out.
+std::unique_ptr<Transport> make_backend_transport(c10::intrusive_ptr<c10d::Backend> backend,
+                                                  std::chrono::milliseconds timeout);
 
 }  // namespace detddp::detail

@@ -2,6 +2,7 @@
 
 #include "distributed/gloo_backend.h"
 
+#include <sched.h>
 #include <torch/version.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
@@ -44,6 +45,29 @@ class WithoutAnnouncements {
   std::streambuf* outer_;
 };
 
+// Threads started meanwhile do not preempt others when they wake. Gloo's I/O thread otherwise
+// often preempts the thread that holds its socket's lock, and then spins for a whole time slice.
+class BatchSchedulingGuard {
+ public:
+  BatchSchedulingGuard()
+      : changed_(sched_getscheduler(0) == SCHED_OTHER && set_policy(SCHED_BATCH)) {}
+  ~BatchSchedulingGuard() {
+    if (changed_) {
+      set_policy(SCHED_OTHER);
+    }
+  }
+  BatchSchedulingGuard(const BatchSchedulingGuard&) = delete;
+  BatchSchedulingGuard& operator=(const BatchSchedulingGuard&) = delete;
+
+ private:
+  static bool set_policy(int policy) {
+    const sched_param priority{};
+    return sched_setscheduler(0, policy, &priority) == 0;
+  }
+
+  bool changed_;
+};
+
 std::shared_ptr<gloo::transport::Device> open_interface(bool on_one_host) {
   const auto names = variable("GLOO_SOCKET_IFNAME");
   if (!names) {
@@ -63,6 +87,7 @@ std::shared_ptr<gloo::transport::Device> open_interface(bool on_one_host) {
 
 c10::intrusive_ptr<c10d::Backend> make_gloo_backend(const Rendezvous& rendezvous, bool on_one_host,
                                                     std::chrono::milliseconds timeout) {
+  const BatchSchedulingGuard scheduling;
   const auto options = ProcessGroupGloo::Options::create(timeout);
   options->devices.push_back(open_interface(on_one_host));
   options->threads = 1;

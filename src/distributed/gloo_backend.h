@@ -7,7 +7,8 @@
 
 namespace detddp::detail {
 
-/// LibTorch's Gloo process group, connected as `connect_gloo` describes.
+/// Connects every pair of processes over LibTorch's Gloo: on the interface that GLOO_SOCKET_IFNAME
+/// names, else on loopback if they are `on_one_host`, else at the address of this host's name.
 c10::intrusive_ptr<c10d::Backend> make_gloo_backend(const Rendezvous& rendezvous, bool on_one_host,
                                                     std::chrono::milliseconds timeout);
 

@@ -8,6 +8,7 @@
 #include <array>
 
 #include "distributed/backend_transport.h"
+#include "distributed/gloo_backend.h"
 #include "distributed/launch.h"
 #include "distributed/sigpipe_block.h"
 #include "distributed/store.h"
@@ -34,21 +35,31 @@ const char* name_of(BatchNormPolicy policy) {
   fail("Job: batchnorm must be Average, Broadcast or Sync");
 }
 
-std::unique_ptr<Transport> connect(const JobOptions& options) {
-  const SigpipeBlock block;
+// Null if the process is alone.
+c10::intrusive_ptr<c10d::Backend> connect(const JobOptions& options) {
+  if (options.backend()) {
+    return options.backend();
+  }
   if (const auto& given = options.rendezvous()) {
-    return given->processes > 1 ? connect_gloo(*given, false, options.timeout()) : nullptr;
+    return given->processes > 1 ? make_gloo_backend(*given, false, options.timeout()) : nullptr;
   }
   const Launch launch = read_launch();
   if (launch.processes == 1) {
     return nullptr;
   }
-  return connect_gloo({open_store(launch, options.timeout()), launch.process, launch.processes},
-                      launch.on_one_host, options.timeout());
+  return make_gloo_backend(
+      {open_store(launch, options.timeout()), launch.process, launch.processes}, launch.on_one_host,
+      options.timeout());
+}
+
+std::unique_ptr<Transport> open_transport(const JobOptions& options) {
+  const SigpipeBlock block;
+  auto backend = connect(options);
+  return backend ? make_backend_transport(std::move(backend), options.timeout()) : nullptr;
 }
 
 ProcessGroup join_processes(const JobOptions& options) {
-  ProcessGroup group(connect(options));
+  ProcessGroup group(open_transport(options));
   if (group.alone()) {
     return group;
   }
@@ -97,6 +108,15 @@ JobOptions checked_options(JobOptions options) {
     check_range("Job: Rendezvous::process", rendezvous->process, 0, rendezvous->processes - 1);
     if (!rendezvous->store) {
       fail("Job: the Rendezvous has no store; pass a c10d::TCPStore or c10d::FileStore");
+    }
+  }
+  if (const auto& backend = options.backend()) {
+    if (options.rendezvous()) {
+      fail("Job: it was given both a backend and a rendezvous; pass one of them");
+    }
+    if (backend->getBackendName() != "gloo") {
+      fail("Job: the backend is \"", backend->getBackendName(),
+           "\", but it must be Gloo; on GPUs, detddp opens NCCL itself");
     }
   }
   return options;

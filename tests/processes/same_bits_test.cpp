@@ -103,14 +103,16 @@ TEST(Launchers, TorchSlurmAndOpenMpiVariablesAllWork) {
                 1, expected));
 }
 
-TEST(Launchers, AStoreOfTheUsersOwnWorks) {
-  const ScratchFolder folder;
-  const Arguments command = worker({"own-store", folder.path() / "store"});
-  Process first(command, {{"ME", "0"}, {"GLOO_SOCKET_IFNAME", "lo"}});
-  Process second(command, {{"ME", "1"}, {"GLOO_SOCKET_IFNAME", "lo"}});
+TEST(Launchers, AStoreOrBackendOfTheUsersOwnWorks) {
   const std::string expected = alone({"train", "average"});
-  EXPECT_TRUE(all_print(first.finish(), 1, expected));
-  EXPECT_TRUE(all_print(second.finish(), 1, expected));
+  for (const char* scenario : {"own-store", "own-backend"}) {
+    const ScratchFolder folder;
+    const Arguments command = worker({scenario, folder.path() / "store"});
+    Process first(command, {{"ME", "0"}, {"GLOO_SOCKET_IFNAME", "lo"}});
+    Process second(command, {{"ME", "1"}, {"GLOO_SOCKET_IFNAME", "lo"}});
+    EXPECT_TRUE(all_print(first.finish(), 1, expected));
+    EXPECT_TRUE(all_print(second.finish(), 1, expected));
+  }
 }
 
 TEST(SlowTorchrun, GivesTheOneProcessDigestAlsoAfterARestart) {

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <iostream>
 
+#include "distributed/gloo_backend.h"
 #include "support/checks.h"
 #include "support/error.h"
 #include "support/models.h"
@@ -35,6 +36,16 @@ std::string train_with_own_store(const std::string& file) {
   const Rendezvous rendezvous{c10::make_intrusive<c10d::FileStore>(file, -1),
                               detail::integer_variable("ME", 0, 1).value_or(0), 2};
   return train_noisy_net(Job(JobOptions(1, kReplicas).rendezvous(rendezvous)), 1);
+}
+
+std::string train_with_own_backend(const std::string& file) {
+  const auto backend =
+      detail::make_gloo_backend({c10::make_intrusive<c10d::FileStore>(file, -1),
+                                 detail::integer_variable("ME", 0, 1).value_or(0), 2},
+                                /*on_one_host=*/true, std::chrono::minutes(1));
+  const Job job(JobOptions(1, kReplicas).backend(backend));
+  require(job.processes() == 2, "the number of processes");
+  return train_noisy_net(job, 1);
 }
 
 // The first incarnation loses its last process, once all have met.
@@ -242,6 +253,7 @@ int main(int argc, char** argv) try {
   const std::map<std::string, std::string (*)(const std::string&)> scenarios = {
       {"train", test::train},
       {"own-store", test::train_with_own_store},
+      {"own-backend", test::train_with_own_backend},
       {"restart", test::train_after_a_restart},
       {"collectives", test::collectives},
       {"gathers", test::gathers},

@@ -1,3 +1,5 @@
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
+
 #include <future>
 
 #include "support/checks.h"
@@ -86,6 +88,15 @@ TEST(Job, BadOptionsAndMisuseAreRefused) {
         refused([] { Job(layout(2, 1).device(torch::kCUDA)); }, {"cuda was asked for, but"}));
   }
   EXPECT_TRUE(refused([] { Job(layout(2, 1).rendezvous(Rendezvous{})); }, {"no store"}));
+  struct Nccl : c10d::Backend {
+    Nccl() : Backend(0, 1) {}
+    const std::string getBackendName() const override { return "nccl"; }
+  };
+  JobOptions with_backend = layout(2, 1).backend(c10::make_intrusive<Nccl>());
+  EXPECT_TRUE(refused([&] { Job{with_backend}; }, {"\"nccl\"", "must be Gloo"}));
+  EXPECT_TRUE(refused(
+      [&] { Job{with_backend.rendezvous(Rendezvous{c10::make_intrusive<c10d::HashStore>()})}; },
+      {"both a backend and a rendezvous"}));
   EXPECT_TRUE(
       refused([] { Job(layout(2000, 1).batchnorm(BatchNormPolicy::Sync)); }, {"more processes"}));
 
