@@ -2,10 +2,12 @@
 
 #include <detddp/generator.h>
 #include <fmt/format.h>
-#include <utf8.h>
+#include <iconv.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstdint>
 #include <fstream>
 #include <stdexcept>
 
@@ -36,48 +38,6 @@ std::string read_bytes(const std::filesystem::path& file) {
   return bytes;
 }
 
-template <typename Unit>
-std::string from_units(std::string_view bytes, bool big_endian) {
-  std::basic_string<Unit> units(bytes.size() / sizeof(Unit), 0);
-  for (std::size_t i = 0; i < units.size() * sizeof(Unit); ++i) {
-    const std::size_t place = big_endian ? sizeof(Unit) - 1 - (i % sizeof(Unit)) : i % sizeof(Unit);
-    units[i / sizeof(Unit)] |= static_cast<Unit>(
-        static_cast<std::uint32_t>(static_cast<unsigned char>(bytes[i])) << (8 * place));
-  }
-  try {
-    if (bytes.size() % sizeof(Unit) != 0) {
-      throw utf8::not_enough_room();
-    }
-    if constexpr (sizeof(Unit) == 2) {
-      return utf8::utf16to8(units);
-    } else {
-      return utf8::utf32to8(units);
-    }
-  } catch (const utf8::exception&) {
-    throw std::runtime_error(
-        fmt::format("looks like UTF-{}, but is damaged or cut short; save it again as UTF-8",
-                    8 * sizeof(Unit)));
-  }
-}
-
-std::string to_utf8(std::string bytes) {
-  if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) {
-    return from_units<char32_t>(bytes, bytes.front() == 0);
-  }
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    return from_units<char16_t>(bytes, bytes.front() == '\xFE');
-  }
-  // Without a mark, UTF-16 shows by the zero byte of each space and ASCII letter.
-  std::array<std::size_t, 2> zeros{};
-  for (std::size_t i = 0; i < bytes.size(); ++i) {
-    zeros.at(i % 2) += bytes[i] == 0 ? 1 : 0;
-  }
-  const auto [fewer, more] = std::ranges::minmax(zeros);
-  return more > bytes.size() / 32 && more > 4 * fewer
-             ? from_units<char16_t>(bytes, zeros[0] == more)
-             : bytes;
-}
-
 std::string with_plain_lines(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) {
     text.remove_prefix(3);
@@ -94,16 +54,46 @@ std::string with_plain_lines(std::string_view text) {
   return plain;
 }
 
+// The one that the file declares by a byte-order mark, which iconv then reads the order from.
+const char* encoding_of(std::string_view bytes) {
+  if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) {
+    return "UTF-32";
+  }
+  return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") ? "UTF-16" : "UTF-8";
+}
+
+std::string decode(std::string bytes) {
+  const char* encoding = encoding_of(bytes);
+  std::string text(bytes.size() * 3 / 2, 0);
+  char* in = bytes.data();
+  char* out = text.data();
+  std::size_t unread = bytes.size();
+  std::size_t room = text.size();
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  if (std::bit_cast<std::intptr_t>(converter) == -1) {
+    throw std::runtime_error(
+        fmt::format("is {}, which this system's iconv lacks; save it as UTF-8", encoding));
+  }
+  iconv(converter, &in, &unread, &out, &room);
+  iconv_close(converter);
+  text.resize(text.size() - room);
+
+  if (const std::size_t zero = text.find('\0'); zero != std::string::npos || unread > 0) {
+    throw std::runtime_error(fmt::format(
+        "{} at line {}; unpack it if it is an archive, or convert it with iconv -f ENCODING -t "
+        "UTF-8",
+        zero != std::string::npos
+            ? "has a zero byte, as binary files and UTF-16 without a byte-order mark do,"
+            : fmt::format("is not {}, or is cut short,", encoding),
+        std::ranges::count(with_plain_lines(text.substr(0, zero) + "?"), '\n')));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string read_text(const std::filesystem::path& file) try {
-  std::string text = with_plain_lines(to_utf8(read_bytes(file)));
-  if (const std::size_t bad = std::min(utf8::find_invalid(text), text.find('\0'));
-      bad != std::string::npos) {
-    throw std::runtime_error(fmt::format(
-        "is not UTF-8 or UTF-16 text at line {}; unpack it, or convert it with iconv -t UTF-8",
-        1 + std::ranges::count(text.substr(0, bad), '\n')));
-  }
+  std::string text = with_plain_lines(decode(read_bytes(file)));
   if (text.size() == 1) {
     throw std::runtime_error("is empty; give --data a file with text in it");
   }
