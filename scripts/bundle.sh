@@ -9,7 +9,7 @@ file=$(realpath -- "$1")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 max_bytes=$((40 << 20))
 
-scripts/install_environment.sh -bundle
+scripts/install_environment.sh .env-bundle bundle
 packages=$PWD/.env-bundle
 stage=$(mktemp -d)
 trap 'rm -rf "$stage" "$file.part"' EXIT

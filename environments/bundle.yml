@@ -1,5 +1,4 @@
 # What `./dev bundle` packs: all that a machine with PyTorch, a compiler and CMake lacks.
-name: detddp-bundle
 channels:
   - conda-forge
 dependencies:

@@ -1,5 +1,4 @@
-# What `./dev cuda` builds against. The build tools come from environment.yml.
-name: detddp-cuda
+# What `./dev cuda` builds against.
 channels:
   - conda-forge
 dependencies:

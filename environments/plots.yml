@@ -1,0 +1,5 @@
+# For the benchmark's chart.
+channels:
+  - conda-forge
+dependencies:
+  - matplotlib-base

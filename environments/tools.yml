@@ -1,0 +1,7 @@
+# What every build needs.
+channels:
+  - conda-forge
+dependencies:
+  - cmake>=3.25
+  - ninja
+  - ccache
