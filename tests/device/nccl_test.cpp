@@ -144,7 +144,7 @@ TEST_F(SimulatedNccl, TheStandInAndTheSimulatorCatchMistakes) {
   EXPECT_TRUE(refused(exchange({send, {{}, {{0, bytes(second, 4)}}}}), {"met a receive of 4"}));
   EXPECT_TRUE(refused(exchange({send, {{}, {{0, bytes(first, 8)}}}}), {"not its device's"}));
   EXPECT_TRUE(refused(exchange({{{}, {{}, {{0, bytes(second, 8)}}}}}), {"in time"}));
-  EXPECT_TRUE(refused([&] { first.add(second); }, {"device"}));
+  EXPECT_TRUE(refused<c10::Error>([&] { first.add(second); }, {"device"}));
   EXPECT_EQ(stand_in().clear(), 2);
 }
 

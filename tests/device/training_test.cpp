@@ -137,7 +137,7 @@ TEST_F(DeviceTraining, SetsTf32AfterTheUserChoseItThroughTheNewerInterface) {
   context.setAllowTF32CuDNN(true);
   context.setFloat32Precision(at::Float32Backend::CUDA, Op::MATMUL, Precision::TF32);
   context.setFloat32Precision(at::Float32Backend::CUDA, Op::RNN, Precision::IEEE);
-  ASSERT_TRUE(refused([&] { context.allowTF32CuBLAS(); }, {"legacy"}));
+  ASSERT_TRUE(refused<c10::Error>([&] { context.allowTF32CuBLAS(); }, {"legacy"}));
   const std::vector<Precision> chosen = precisions();
   for (const bool on : {false, true}) {
     {

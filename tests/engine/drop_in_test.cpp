@@ -40,7 +40,26 @@ TEST_F(DropIn, TwoForwardsAndARetainedGraphWork) {
   loss.backward();
   (2 * (reference->forward(first) * reference->forward(second)).mean()).backward();
   EXPECT_TRUE(same_gradients(*model, *reference, 1e-5));
-  EXPECT_THROW(loss.backward(), std::exception);
+}
+
+TEST_F(DropIn, ASecondBackwardThroughAFreedGraphIsRefused) {
+  const at::Tensor loss = ddp.forward(random_examples(9).data).sum();
+  loss.backward();
+  EXPECT_TRUE(refused<c10::Error>([&] { loss.backward(); }, {"a second time"}));
+}
+
+// Autograd frees a node only if it succeeds, so it cannot object here.
+TEST_F(DropIn, ABackwardThatFailedCannotBeRepeated) {
+  DetDDP failing(job, [] {
+    return nn::Functional([](const at::Tensor& x) {
+      at::Tensor doubled = x + x;
+      doubled.register_hook([](const at::Tensor&) { throw std::runtime_error("planted"); });
+      return doubled;
+    });
+  });
+  const at::Tensor loss = failing.forward(random_examples(9).data.requires_grad_()).sum();
+  EXPECT_TRUE(refused([&] { loss.backward(); }, {"planted"}));
+  EXPECT_TRUE(refused([&] { loss.backward(); }, {"earlier backward pass freed", "retain_graph"}));
 }
 
 TEST_F(DropIn, SeveralArgumentsAndResultsAreCutAndJoined) {
@@ -97,7 +116,7 @@ TEST_F(DropIn, WhatItCannotDoIsRefused) {
   EXPECT_TRUE(refused([&] { ddp.accumulate([&] { ddp.forward(input); }); }, {"accumulate"}));
   const at::Tensor stale = ddp.forward(input).sum();
   ddp.parameters().back().detach().add_(1);
-  EXPECT_TRUE(refused([&] { stale.backward(); }, {"inplace"}));
+  EXPECT_TRUE(refused<c10::Error>([&] { stale.backward(); }, {"inplace"}));
   DetDDP scalar(job, [] { return nn::Functional([](const at::Tensor& x) { return x.sum(); }); });
   EXPECT_TRUE(refused([&] { scalar.forward(input); }, {"joined along dimension 0"}));
 }

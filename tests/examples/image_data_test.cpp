@@ -29,7 +29,7 @@ struct ImageDataFiles : testing::Test {
 
   testing::AssertionResult refuses(const std::string& bytes, Words words) const {
     write_file(images, bytes);
-    return refused([&] { content(files.path()); }, words);
+    return refused<std::runtime_error>([&] { content(files.path()); }, words);
   }
 
   ImageFiles files;
@@ -69,8 +69,9 @@ TEST_F(ImageDataFiles, EachFaultIsNamed) {
       refuses(idx_bytes(torch::zeros({5, 8, 10}, torch::kByte)), {"5 images", "203 labels"}));
   EXPECT_TRUE(refuses(idx_bytes(torch::zeros({203, 9, 9}, torch::kByte)), {"9x9", "8x10"}));
   fs::remove(images);
-  EXPECT_TRUE(refused([&] { content(files.path()); }, {"has no file train-images-idx3-ubyte"}));
-  EXPECT_TRUE(refused([&] { content(images); }, {"not a folder"}));
+  EXPECT_TRUE(refused<std::runtime_error>([&] { content(files.path()); },
+                                          {"has no file train-images-idx3-ubyte"}));
+  EXPECT_TRUE(refused<std::runtime_error>([&] { content(images); }, {"not a folder"}));
 }
 
 TEST_F(ImageDataFiles, AMutatedGzipFileIsRefusedOrReadsTheSame) {

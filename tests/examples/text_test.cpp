@@ -39,16 +39,19 @@ TEST_F(TextFiles, ReadAlikeHoweverTheyWereSaved) {
 }
 
 TEST_F(TextFiles, EachFaultIsNamed) {
-  EXPECT_TRUE(refused([&] { read("one\ncaf\xE9\n"); }, {"line 2", "iconv"}));
-  EXPECT_TRUE(refused([&] { read(std::string(40, '\0')); }, {"line 1"}));
-  EXPECT_TRUE(refused([&] { read("one\rtwo\r\xFF"); }, {"not UTF-8", "line 3"}));
+  EXPECT_TRUE(refused<std::runtime_error>([&] { read("one\ncaf\xE9\n"); }, {"line 2", "iconv"}));
+  EXPECT_TRUE(refused<std::runtime_error>([&] { read(std::string(40, '\0')); }, {"line 1"}));
+  EXPECT_TRUE(
+      refused<std::runtime_error>([&] { read("one\rtwo\r\xFF"); }, {"not UTF-8", "line 3"}));
   for (const bool big_endian : {false, true}) {
-    EXPECT_TRUE(refused([&] { read(bytes_of<char16_t>(u"caf\u00e9\n", big_endian)); },
-                        {"UTF-16 without a byte-order mark", "iconv -f"}));
+    EXPECT_TRUE(
+        refused<std::runtime_error>([&] { read(bytes_of<char16_t>(u"caf\u00e9\n", big_endian)); },
+                                    {"UTF-16 without a byte-order mark", "iconv -f"}));
   }
-  EXPECT_TRUE(refused([&] { read("\xFF\xFEodd"); }, {"UTF-16", "cut short"}));
-  EXPECT_TRUE(refused([&] { read("\uFEFF\r\n"); }, {"is empty"}));
-  EXPECT_TRUE(refused([&] { examples::read_text(folder.path()); }, {"cannot be read"}));
+  EXPECT_TRUE(refused<std::runtime_error>([&] { read("\xFF\xFEodd"); }, {"UTF-16", "cut short"}));
+  EXPECT_TRUE(refused<std::runtime_error>([&] { read("\uFEFF\r\n"); }, {"is empty"}));
+  EXPECT_TRUE(
+      refused<std::runtime_error>([&] { examples::read_text(folder.path()); }, {"cannot be read"}));
 }
 
 TEST_F(TextFiles, PassagesMakeEveryByteButTheFirstATargetOnce) {

@@ -33,9 +33,9 @@ TEST_F(NullOperators, ASegmentationModelTrainsInBothForms) {
   const Job job(on_null_gpus(4, 2));
   at::Tensor out = torch::empty({0}, cuda());
   const at::Tensor scores = torch::ones({2, 3, 8, 8}, cuda());
-  EXPECT_TRUE(refused([&] { at::nll_loss2d_out(out, scores, zero_indices({2, 8, 8})); },
-                      {"nll_loss2d", "deterministic"}));
-  EXPECT_TRUE(refused(
+  EXPECT_TRUE(refused<c10::Error>([&] { at::nll_loss2d_out(out, scores, zero_indices({2, 8, 8})); },
+                                  {"nll_loss2d", "deterministic"}));
+  EXPECT_TRUE(refused<c10::Error>(
       [&] { at::upsample_bilinear2d_backward_out(out, scores, {8, 8}, {2, 3, 4, 4}, false); },
       {"upsample_bilinear2d_backward", "deterministic"}));
 
@@ -128,7 +128,7 @@ TEST_F(NullOperators, EachOtherRejectionNamesAWayRoundThatRuns) {
   for (const Rejection& rejection : rejections()) {
     SCOPED_TRACE(index++);
     const Words words = {"has no deterministic kernel", rejection.advice};
-    EXPECT_TRUE(refused([&] { differentiate(rejection.rejected); }, words));
+    EXPECT_TRUE(refused<c10::Error>([&] { differentiate(rejection.rejected); }, words));
     const auto in_a_replica = [&](auto& replica, const Example& shard) {
       differentiate(rejection.rejected);
       return kClassify(replica, shard);

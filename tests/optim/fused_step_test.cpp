@@ -160,7 +160,7 @@ TEST(FusedStep, StepsATieOnceAndViewsOfOneMemoryInTurn) {
   EXPECT_TRUE(same_bits(memory, torch::full_like(memory, -2)));
   optim::RMSprop unfused({views[0], views[0]});
   EXPECT_TRUE(refused([&] { ddp.step(unfused); }, {"ddp.parameters()"}));
-  EXPECT_TRUE(refused([&] { earlier_graph.backward(); }, {"inplace"}));
+  EXPECT_TRUE(refused<c10::Error>([&] { earlier_graph.backward(); }, {"inplace"}));
   EXPECT_TRUE(refused([&] { ddp.accumulate([&] { ddp.step(optimizer); }); }, {"step after it"}));
 }
 

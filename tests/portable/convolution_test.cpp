@@ -92,10 +92,13 @@ TEST_F(Convolution, HasASecondDerivativeAndRefusesBadShapes) {
   };
   EXPECT_TRUE(close_to(penalty_gradient(at::kFloat), penalty_gradient(at::kDouble), 1e-5));
   EXPECT_EQ(torch::conv2d(image.narrow(0, 0, 0), weight).sizes(), (at::IntArrayRef{0, 4, 6, 6}));
-  EXPECT_TRUE(refused([&] { torch::conv2d(image.narrow(1, 0, 2), weight); }, {"3 input channels"}));
-  EXPECT_TRUE(refused([&] { torch::conv2d(image.narrow(2, 0, 2), weight); }, {"too small"}));
-  EXPECT_TRUE(refused([&] { torch::conv2d(image, weight, {}, 0); }, {"stride"}));
-  EXPECT_TRUE(refused([&] { torch::conv2d(image, weight, torch::ones({3})); }, {"bias of 4"}));
+  EXPECT_TRUE(refused<c10::Error>([&] { torch::conv2d(image.narrow(1, 0, 2), weight); },
+                                  {"3 input channels"}));
+  EXPECT_TRUE(
+      refused<c10::Error>([&] { torch::conv2d(image.narrow(2, 0, 2), weight); }, {"too small"}));
+  EXPECT_TRUE(refused<c10::Error>([&] { torch::conv2d(image, weight, {}, 0); }, {"stride"}));
+  EXPECT_TRUE(
+      refused<c10::Error>([&] { torch::conv2d(image, weight, torch::ones({3})); }, {"bias of 4"}));
 }
 
 }  // namespace

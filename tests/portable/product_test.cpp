@@ -100,7 +100,7 @@ TEST_F(Product, ServesEveryFormOfTheOperators) {
       same_bits(half.mm(half.t()),
                 scalar_chains(half.to(at::kFloat), half.t().to(at::kFloat)).to(at::kBFloat16)));
   EXPECT_TRUE(close_to(all, left.to(at::kDouble).bmm(right.to(at::kDouble)), 1e-6));
-  EXPECT_TRUE(refused([&] { left[0].mm(left[0]); }, {"shapes cannot be multiplied"}));
+  EXPECT_TRUE(refused<c10::Error>([&] { left[0].mm(left[0]); }, {"shapes cannot be multiplied"}));
 }
 
 }  // namespace

@@ -130,7 +130,7 @@ TEST(RandomScope, InPlaceDrawsKeepAutogradsBookkeeping) {
   const RandomScope scope(StreamKey{});
   const at::Tensor saved = torch::ones({3}, torch::requires_grad()).exp();
   saved.detach().uniform_();
-  EXPECT_TRUE(refused([&] { saved.sum().backward(); }, {"inplace"}));
+  EXPECT_TRUE(refused<c10::Error>([&] { saved.sum().backward(); }, {"inplace"}));
 }
 
 TEST(RandomScope, EightThreadsEqualTheirSerialRunsBesideAGlobalUser) {

@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include "support/error.h"
-
 namespace detddp::test {
 
 using testing::AssertionFailure;
@@ -59,15 +57,6 @@ AssertionResult mentions(const std::string& text, Words words) {
     }
   }
   return AssertionSuccess();
-}
-
-AssertionResult refused(const std::function<void()>& call, Words words) {
-  try {
-    call();
-  } catch (const std::exception&) {
-    return mentions(detail::describe(std::current_exception()), words);
-  }
-  return AssertionFailure() << "nothing was thrown";
 }
 
 }  // namespace detddp::test

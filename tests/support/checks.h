@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "support/error.h"
+
 namespace detddp::test {
 
 using Words = std::initializer_list<std::string_view>;
@@ -26,7 +28,19 @@ testing::AssertionResult same_gradients(const torch::nn::Module& module,
 
 testing::AssertionResult mentions(const std::string& text, Words words);
 
-/// `call` throws, and the message has all the words.
-testing::AssertionResult refused(const std::function<void()>& call, Words words);
+/// `call` throws an `Expected`, and the message has all the words.
+template <typename Expected = Error>
+testing::AssertionResult refused(const std::function<void()>& call, Words words) {
+  try {
+    call();
+  } catch (const Expected&) {
+    return mentions(detail::describe(std::current_exception()), words);
+  } catch (const std::exception& other) {
+    return testing::AssertionFailure()
+           << "a " << c10::demangle(typeid(other).name())
+           << " was thrown: " << detail::describe(std::current_exception());
+  }
+  return testing::AssertionFailure() << "nothing was thrown";
+}
 
 }  // namespace detddp::test
