@@ -3,7 +3,7 @@
 // Collectives for your own tensors. They work over replicas, not processes, so that their results
 // do not depend on the layout. Every process calls them in the same order, on the job's thread.
 // `values` holds one tensor for each of `job.local_ranks()`, and an undefined one is missing.
-// Results lie on the job's device, and carry no gradient. If one process passes bad arguments, all
+// Results are on the job's device, and carry no gradient. If one process passes bad arguments, all
 // throw `Error`.
 
 #include <ATen/core/Tensor.h>

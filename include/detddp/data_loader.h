@@ -59,27 +59,27 @@ class Epoch {
 
   Epoch(std::shared_ptr<detail::LoaderCore> core, std::int64_t epoch,
         std::optional<std::int64_t> first_batch)
-      : core_(std::move(core)), pass_(core_->start(epoch, first_batch)) {}
+      : core_(std::move(core)), iteration_(core_->start(epoch, first_batch)) {}
   ~Epoch() {
     if (core_) {
-      core_->stop(pass_);
+      core_->stop(iteration_);
     }
   }
   Epoch(Epoch&&) noexcept = default;
   Epoch& operator=(Epoch&& other) noexcept {
     std::swap(core_, other.core_);
-    std::swap(pass_, other.pass_);
+    std::swap(iteration_, other.iteration_);
     std::swap(current_, other.current_);
     return *this;
   }
 
   /// Makes this pass leave the loader's position alone, as `DetDDP::evaluate` does.
-  void keep_position() { core_->keep_position(pass_); }
+  void keep_position() { core_->keep_position(iteration_); }
 
   /// The next batch, or nothing after the last. If the data set threw, this throws
   /// `ReplicaError` in every process, and the following call moves on to the batch after.
   std::optional<Batch<Shard>> next() {
-    auto loaded = core_->next(pass_);
+    auto loaded = core_->next(iteration_);
     if (!loaded) {
       return std::nullopt;
     }
@@ -97,7 +97,7 @@ class Epoch {
 
  private:
   std::shared_ptr<detail::LoaderCore> core_;
-  std::uint64_t pass_;
+  std::uint64_t iteration_;
   std::unique_ptr<Batch<Shard>> current_;
 };
 

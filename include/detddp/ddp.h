@@ -16,8 +16,8 @@ namespace detddp {
 /// Trains one module as the job's replicas, with the same bits on every layout.
 ///
 /// `Model` is a module holder, a plain module class held by `shared_ptr`, `torch::nn::AnyModule` or
-/// `torch::jit::Module`. The wrapped module is the master: it holds the weights, gets the
-/// gradients, and before each call the replicas' copies follow its weights, buffers, frozen flags
+/// `torch::jit::Module`. The wrapped module holds the weights and gets the
+/// gradients. Before each call the replicas' copies follow its weights, buffers, frozen flags
 /// and modes.
 ///
 /// Call it on the job's thread. Callbacks run concurrently, under the caller's grad and autocast

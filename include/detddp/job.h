@@ -122,7 +122,7 @@ class Job {
   const JobOptions& options() const;
   std::uint64_t seed() const { return options().seed(); }
   std::int64_t replicas() const { return options().replicas(); }
-  /// Where the wrapped modules lie: the CPU, or the first of `devices`.
+  /// The device that holds the wrapped modules: the CPU, or the first of `devices`.
   c10::Device device() const { return devices().front(); }
   /// Those that this process computes on.
   const std::vector<c10::Device>& devices() const;

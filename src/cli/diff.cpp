@@ -132,7 +132,7 @@ bool diff(const fs::path& first, const fs::path& second, bool as_json) {
   if (!checkpoints) {
     const TraceDiff result = diff_traces(first, second);
     std::cout << (as_json ? detail::to_line(result.json()) : result.text());
-    return !result.parting;
+    return !result.divergence;
   }
   const Json report = diff_checkpoints(first, second);
   if (as_json) {

@@ -28,8 +28,8 @@ std::string describe(const CallRecord& record) {
                 record.evaluations, " evaluations");
 }
 
-std::optional<Parting> compare_stage(const CallRecord& first, const CallRecord& second,
-                                     const std::string& stage) {
+std::optional<Divergence> compare_stage(const CallRecord& first, const CallRecord& second,
+                                        const std::string& stage) {
   std::map<std::string, std::array<std::string, 2>> values;
   for (std::size_t side = 0; const CallRecord* record : {&first, &second}) {
     if (const auto found = record->stages.find(stage); found != record->stages.end()) {
@@ -44,32 +44,32 @@ std::optional<Parting> compare_stage(const CallRecord& first, const CallRecord& 
   if (values.empty()) {
     return std::nullopt;
   }
-  Parting parting{first, stage, {}};
+  Divergence divergence{first, stage, {}};
   for (const auto& [name, pair] : values) {
-    parting.differences.push_back({name, pair});
+    divergence.differences.push_back({name, pair});
   }
-  if (parting.is_by_rank()) {
-    std::ranges::stable_sort(parting.differences, {},
+  if (divergence.is_by_rank()) {
+    std::ranges::stable_sort(divergence.differences, {},
                              [](const Difference& d) { return d.name.size(); });
   }
-  return parting;
+  return divergence;
 }
 
-std::optional<Parting> compare_calls(const CallRecord& first, const CallRecord& second) {
+std::optional<Divergence> compare_calls(const CallRecord& first, const CallRecord& second) {
   if (identity(first) != identity(second)) {
-    return Parting{first, "call", {{"", {describe(first), describe(second)}}}};
+    return Divergence{first, "call", {{"", {describe(first), describe(second)}}}};
   }
   for (const char* stage : kStages) {
-    if (auto parting = compare_stage(first, second, stage)) {
-      return parting;
+    if (auto divergence = compare_stage(first, second, stage)) {
+      return divergence;
     }
   }
   // Stages that a later release has added.
   for (const CallRecord* record : {&first, &second}) {
     for (const auto& stage : record->stages) {
       if (std::ranges::find(kStages, stage.first) == kStages.end()) {
-        if (auto parting = compare_stage(first, second, stage.first)) {
-          return parting;
+        if (auto divergence = compare_stage(first, second, stage.first)) {
+          return divergence;
         }
       }
     }
@@ -155,11 +155,11 @@ std::vector<fs::path> newest_run(const fs::path& path, std::vector<std::string>&
 
 }  // namespace
 
-bool Parting::is_by_rank() const {
+bool Divergence::is_by_rank() const {
   return stage == "input" || stage == "draws" || stage == "output" || stage == "loss";
 }
 
-std::string Parting::operators_place() const {
+std::string Divergence::operators_place() const {
   if (stage == "weights") {
     return record.place_of_weights();
   }
@@ -180,13 +180,13 @@ TraceDiff diff_traces(TraceReader& first, TraceReader& second) {
     // A shorter run's last weights are those that the longer one starts this call with.
     if ((a.call == "end") != (b.call == "end") && diff.same_calls > 0) {
       if (a.model == b.model && a.step == b.step) {
-        diff.parting = compare_stage(a, b, "weights");
+        diff.divergence = compare_stage(a, b, "weights");
       }
       calls.at(a.call == "end" ? 0 : 1).reset();
       break;
     }
-    diff.parting = compare_calls(a, b);
-    if (diff.parting) {
+    diff.divergence = compare_calls(a, b);
+    if (diff.divergence) {
       break;
     }
     ++diff.same_calls;
@@ -198,7 +198,7 @@ TraceDiff diff_traces(TraceReader& first, TraceReader& second) {
     if (readers.at(side)->was_cut_off()) {
       diff.remarks.push_back(diff.names.at(side) + " is cut off in its last line");
     }
-    if (const auto& call = calls.at(side); call && !diff.parting) {
+    if (const auto& call = calls.at(side); call && !diff.divergence) {
       diff.remarks.push_back(
           concat(diff.names.at(side), " goes on from step ", call->step, ", where the other ends"));
     }
@@ -214,7 +214,7 @@ TraceDiff diff_traces(const fs::path& first, const fs::path& second) {
     remarks.push_back(concat("one run made ", a.size(), " jobs and the other ", b.size()));
   }
   TraceDiff diff;
-  for (std::size_t job = 0; job < std::min(a.size(), b.size()) && !diff.parting; ++job) {
+  for (std::size_t job = 0; job < std::min(a.size(), b.size()) && !diff.divergence; ++job) {
     TraceFile first_file(a[job]);
     TraceFile second_file(b[job]);
     const TraceDiff earlier =

@@ -17,8 +17,8 @@ struct Difference {
   std::array<std::string, 2> values;
 };
 
-/// The first point at which two runs part.
-struct Parting {
+/// The first point at which two runs diverge.
+struct Divergence {
   /// The first run's.
   detail::CallRecord record;
   /// "call" if the runs made different calls.
@@ -39,7 +39,7 @@ struct TraceDiff {
   /// Calls that both made alike.
   std::int64_t same_calls = 0;
   bool saw_gradients = false;
-  std::optional<Parting> parting;
+  std::optional<Divergence> divergence;
   /// Why not all calls were compared, if they were not.
   std::vector<std::string> remarks;
 
@@ -47,8 +47,8 @@ struct TraceDiff {
   std::string text() const;
 };
 
-/// Compares from the first call that both have, until they part or one ends. Throws `Error` if they
-/// have no call in common.
+/// Compares from the first call that both have, until they diverge or one ends. Throws `Error` if
+/// they have no call in common.
 TraceDiff diff_traces(TraceReader& first, TraceReader& second);
 
 /// A folder stands for its newest run, which has a file for each job that the program made.

@@ -54,10 +54,10 @@ std::vector<Cause> likeliest_causes(const std::array<RunFacts, 2>& facts) {
   return causes;
 }
 
-const char* hint_for(const Parting& parting) {
-  const std::string& stage = parting.stage;
+const char* hint_for(const Divergence& divergence) {
+  const std::string& stage = divergence.stage;
   if (stage == "weights") {
-    return parting.record.step == 0
+    return divergence.record.step == 0
                ? "The initial weights differ. Was the model built before the Job?"
                : "The gradients before agreed, so look at the optimizer, and at code that edits "
                  "weights or gradients.";
@@ -78,7 +78,7 @@ const char* hint_for(const Parting& parting) {
 
 }  // namespace
 
-std::string Parting::where() const {
+std::string Divergence::where() const {
   const std::string& name = differences.front().name;
   return concat("step ", record.step, record.model == "0" ? "" : " of model " + record.model, ", ",
                 stage,
@@ -88,23 +88,23 @@ std::string Parting::where() const {
 }
 
 Json TraceDiff::json() const {
-  Json report = {{"kind", "traces"},         {"files", names},     {"same", !parting},
+  Json report = {{"kind", "traces"},         {"files", names},     {"same", !divergence},
                  {"same_calls", same_calls}, {"remarks", remarks}, {"first_difference", nullptr},
                  {"causes", Json::array()}};
-  if (parting) {
-    const Difference& first = parting->differences.front();
+  if (divergence) {
+    const Difference& first = divergence->differences.front();
     const auto rank =
-        parting->is_by_rank() ? detail::from_text<std::int64_t>(first.name) : std::nullopt;
-    const bool by_tensor =
-        !parting->is_by_rank() && parting->stage != "call" && parting->stage != "main stream";
-    report["first_difference"] = {{"step", parting->record.step},
-                                  {"model", parting->record.model},
-                                  {"call", parting->record.call},
-                                  {"stage", parting->stage},
+        divergence->is_by_rank() ? detail::from_text<std::int64_t>(first.name) : std::nullopt;
+    const bool by_tensor = !divergence->is_by_rank() && divergence->stage != "call" &&
+                           divergence->stage != "main stream";
+    report["first_difference"] = {{"step", divergence->record.step},
+                                  {"model", divergence->record.model},
+                                  {"call", divergence->record.call},
+                                  {"stage", divergence->stage},
                                   {"rank", rank ? Json(*rank) : Json()},
                                   {"tensor", by_tensor ? Json(first.name) : Json()},
                                   {"values", first.values},
-                                  {"others", parting->differences.size() - 1}};
+                                  {"others", divergence->differences.size() - 1}};
   }
   for (const auto& [kind, difference] : likeliest_causes(facts)) {
     report["causes"].push_back({{"kind", kind},
@@ -117,18 +117,19 @@ Json TraceDiff::json() const {
 std::string TraceDiff::text() const {
   std::ostringstream out;
   out << "A: " << names[0] << "\nB: " << names[1] << '\n';
-  if (!parting) {
+  if (!divergence) {
     out << "same: all " << same_calls << " calls that both made agree\n";
   } else {
-    out << "differ: first at " << parting->where() << " (" << parting->record.call << " of model \""
-        << parting->record.model << "\")\n";
+    out << "differ: first at " << divergence->where() << " (" << divergence->record.call
+        << " of model \"" << divergence->record.model << "\")\n";
     for (const auto& [name, values] :
-         std::span(parting->differences).first(std::min(kMostShown, parting->differences.size()))) {
-      out << "  " << (parting->is_by_rank() ? "rank " : "") << name << (name.empty() ? "" : ": ")
+         std::span(divergence->differences)
+             .first(std::min(kMostShown, divergence->differences.size()))) {
+      out << "  " << (divergence->is_by_rank() ? "rank " : "") << name << (name.empty() ? "" : ": ")
           << values[0] << " in A, " << values[1] << " in B\n";
     }
-    if (parting->differences.size() > kMostShown) {
-      out << "  and " << parting->differences.size() - kMostShown << " more\n";
+    if (divergence->differences.size() > kMostShown) {
+      out << "  and " << divergence->differences.size() - kMostShown << " more\n";
     }
   }
   for (const std::string& remark : remarks) {
@@ -136,7 +137,7 @@ std::string TraceDiff::text() const {
   }
   const std::vector<Cause> causes = likeliest_causes(facts);
   if (!causes.empty()) {
-    out << (parting ? "Possible causes, likeliest first:\n" : "They agree in spite of:\n");
+    out << (divergence ? "Possible causes, likeliest first:\n" : "They agree in spite of:\n");
   }
   for (const auto& [kind, difference] : causes) {
     out << "  " << kind << ": " << difference.name
@@ -145,8 +146,8 @@ std::string TraceDiff::text() const {
                 : concat(" is ", difference.values[0], " in A, ", difference.values[1], " in B"))
         << '\n';
   }
-  if (parting && (causes.empty() || causes.front().kind == "layout")) {
-    out << hint_for(*parting) << '\n';
+  if (divergence && (causes.empty() || causes.front().kind == "layout")) {
+    out << hint_for(*divergence) << '\n';
   }
   return out.str();
 }

@@ -104,14 +104,14 @@ void print_row(const Layout& layout, const std::string& result) {
             << std::flush;
 }
 
-void name_operator(Runner& runner, const Layout& layout, const Parting& parting,
+void name_operator(Runner& runner, const Layout& layout, const Divergence& divergence,
                    std::int64_t steps) {
-  const std::string place = parting.operators_place();
+  const std::string place = divergence.operators_place();
   const fs::path first = runner.run(kBaseline, steps, place);
   const fs::path second = runner.run(layout, steps, place);
-  const std::optional<Parting> again = diff_traces(first, second).parting;
+  const std::optional<Divergence> again = diff_traces(first, second).divergence;
   if (!again || again->operators_place() != place) {
-    std::cout << "On a rerun they " << (again ? "parted at " + again->where() : "agreed that far")
+    std::cout << "On a rerun they " << (again ? "diverged at " + again->where() : "agreed that far")
               << ", so the fault depends on timing or on memory that was never written.\n";
   } else if (const std::string found = first_differing_operator(first, second); !found.empty()) {
     std::cout << "The first operator whose output differs: " << found << '\n';
@@ -146,10 +146,10 @@ bool verify(const std::vector<std::string>& arguments, std::optional<std::int64_
       print_row(layout, "failed");
       continue;
     }
-    const bool same = !diff.parting && diff.remarks.empty();
-    print_row(layout, same           ? "same"
-                      : diff.parting ? "differs at " + diff.parting->where()
-                                     : "differs in length");
+    const bool same = !diff.divergence && diff.remarks.empty();
+    print_row(layout, same              ? "same"
+                      : diff.divergence ? "differs at " + diff.divergence->where()
+                                        : "differs in length");
     if (!same && !culprit) {
       culprit.emplace(layout, std::move(diff));
     }
@@ -162,9 +162,9 @@ bool verify(const std::vector<std::string>& arguments, std::optional<std::int64_
   auto& [layout, diff] = *culprit;
   diff.names = {"the baseline", "the first run that differs"};
   std::cout << '\n' << diff.text() << std::flush;
-  if (const std::optional<Parting>& parting = diff.parting) {
-    // Not every call is a step, so this many reach the parting.
-    name_operator(runner, layout, *parting,
+  if (const std::optional<Divergence>& divergence = diff.divergence) {
+    // Not every call is a step, so this many reach the divergence.
+    name_operator(runner, layout, *divergence,
                   std::min(diff.same_calls + 1, steps.value_or(INT64_MAX)));
   }
   return false;

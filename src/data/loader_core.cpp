@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::int64_t kDefaultWorkersLimit = 4;
 
-struct LoaderPass {
+struct Iteration {
   std::int64_t epoch;
   std::optional<std::int64_t> first_batch;
   bool moves_position = true;
@@ -41,25 +41,27 @@ struct LoaderCore::State {
   DataPosition position;
   bool restored = false;
   std::uint64_t main_draws_at_restore = 0;
-  std::uint64_t passes = 0;
-  std::optional<LoaderPass> pass;
+  std::uint64_t iterations = 0;
+  std::optional<Iteration> iteration;
 
-  LoaderPass& open_pass(std::uint64_t number);
-  std::int64_t first_batch_of(const LoaderPass& opened) const;
+  Iteration& find_iteration(std::uint64_t number);
+  std::int64_t first_batch_of(const Iteration& opened) const;
   AnyShard load(const BatchOrder& order, std::size_t worker, std::int64_t batch,
                 std::int64_t rank) const;
-  std::vector<AnyShard> take(const LoaderPass& opened, const BatchShape& shape) const;
+  std::vector<AnyShard> take(const Iteration& opened, const BatchShape& shape) const;
 };
 
-LoaderPass& LoaderCore::State::open_pass(std::uint64_t number) {
-  if (number != passes || !pass) {
-    fail("DataLoader: this pass ended when epoch() was called again or a checkpoint was loaded; ",
-         "to read two passes at once, make two loaders");
+Iteration& LoaderCore::State::find_iteration(std::uint64_t number) {
+  if (number != iterations || !iteration) {
+    fail(
+        "DataLoader: this iteration ended when epoch() was called again or a checkpoint was "
+        "loaded; ",
+        "to read two epochs at once, make two loaders");
   }
-  return *pass;
+  return *iteration;
 }
 
-std::int64_t LoaderCore::State::first_batch_of(const LoaderPass& opened) const {
+std::int64_t LoaderCore::State::first_batch_of(const Iteration& opened) const {
   if (opened.first_batch || !restored || !opened.moves_position) {
     return opened.first_batch.value_or(0);
   }
@@ -107,7 +109,7 @@ AnyShard LoaderCore::State::load(const BatchOrder& order, std::size_t worker, st
 }
 
 // A failure is thrown in every process, so that a loop which skips the batch stays in step.
-std::vector<AnyShard> LoaderCore::State::take(const LoaderPass& opened,
+std::vector<AnyShard> LoaderCore::State::take(const Iteration& opened,
                                               const BatchShape& shape) const {
   std::vector<AnyShard> shards;
   std::optional<ReplicaError> failure;
@@ -182,7 +184,7 @@ DataPosition LoaderCore::position() const { return state_->position; }
 
 void LoaderCore::restore(DataPosition position) {
   state_->sampling.check_position("DataLoader::seek", position.epoch, position.batch);
-  state_->pass.reset();
+  state_->iteration.reset();
   state_->position = position;
   state_->main_draws_at_restore = state_->job->rng().main().draws();
   state_->restored = true;
@@ -190,18 +192,18 @@ void LoaderCore::restore(DataPosition position) {
 
 std::uint64_t LoaderCore::start(std::int64_t epoch, std::optional<std::int64_t> first_batch) {
   state_->sampling.check_position("DataLoader::epoch", epoch, first_batch.value_or(0));
-  state_->pass.emplace(epoch, first_batch);
-  return ++state_->passes;
+  state_->iteration.emplace(epoch, first_batch);
+  return ++state_->iterations;
 }
 
-void LoaderCore::keep_position(std::uint64_t pass) {
-  state_->open_pass(pass).moves_position = false;
+void LoaderCore::keep_position(std::uint64_t iteration) {
+  state_->find_iteration(iteration).moves_position = false;
 }
 
-std::optional<Batch<AnyShard>> LoaderCore::next(std::uint64_t pass) {
+std::optional<Batch<AnyShard>> LoaderCore::next(std::uint64_t iteration) {
   State& state = *state_;
   state.job->check_caller("DataLoader");
-  LoaderPass& opened = state.open_pass(pass);
+  Iteration& opened = state.find_iteration(iteration);
   const std::int64_t batches = state.sampling.batches();
   if (!opened.order) {
     opened.next_batch = state.first_batch_of(opened);
@@ -227,9 +229,9 @@ std::optional<Batch<AnyShard>> LoaderCore::next(std::uint64_t pass) {
   return Batch<AnyShard>{shape, state.take(opened, shape)};
 }
 
-void LoaderCore::stop(std::uint64_t pass) noexcept {
-  if (pass == state_->passes) {
-    state_->pass.reset();
+void LoaderCore::stop(std::uint64_t iteration) noexcept {
+  if (iteration == state_->iterations) {
+    state_->iteration.reset();
   }
 }
 

@@ -28,7 +28,7 @@ class Reducer {
       : dist_(&dist), bucket_bytes_(bucket_bytes), plan_({}, bucket_bytes) {}
 
   /// Starts a step. `workers` are consecutive ranges of this process's ranks, and ranks outside
-  /// them are missing. A rank's values lie on its own device.
+  /// them are missing. A rank's values are on its own device.
   void start(std::vector<TensorSpec> specs, std::span<const Range> workers);
   const BucketPlan& plan() const { return plan_; }
 

@@ -82,12 +82,12 @@ TEST_F(SlowInterruptions, FiftyKillsOnChangingLayoutsEndWithTheUnbrokenRunsFile)
 }
 
 TEST_F(SlowInterruptions, ASignalToOneProcessStopsAllAtOneSavedStep) {
-  const ScratchFolder meeting;
+  const ScratchFolder rendezvous;
   for (const int signal : {SIGTERM, SIGINT}) {
     const auto as = [&](const char* rank) {
       return Variables{{"RANK", rank},
                        {"WORLD_SIZE", "2"},
-                       {"DETDDP_STORE_FILE", meeting.path() / std::to_string(signal)}};
+                       {"DETDDP_STORE_FILE", rendezvous.path() / std::to_string(signal)}};
     };
     Process first(command(file), as("0"));
     Process second(command(file), as("1"));

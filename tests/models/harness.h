@@ -37,7 +37,7 @@ void expect_to_train(const Make& make, const MakeShard& make_shard, const LossOf
   DetDDP ddp(job, make);
   ddp.eval();
   ddp.forward_backward(make_batch(job, kBatch, make_shard), loss_of);
-  // Its master is a module like any other, and only the master is used.
+  // The wrapped module is one like any other, and only it is used.
   auto reference = DetDDP(job, make).module();
   copy_state(*ddp.module(), *reference);
   reference->eval();

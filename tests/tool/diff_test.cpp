@@ -23,7 +23,7 @@ struct Diff : testing::Test {
   }
 
   // Step, stage, rank and tensor.
-  static std::string parting(const std::string& a, const std::string& b) {
+  static std::string divergence(const std::string& a, const std::string& b) {
     const Outcome outcome = diff(a, b, {"--json"});
     EXPECT_EQ(outcome.status, 1) << outcome.err;
     Json first = Json::parse(outcome.out)["first_difference"];
@@ -44,15 +44,15 @@ TEST_F(Diff, FindsEachPlantedFaultAtItsStepAndStage) {
   const Variables other = {{"DETDDP_THREADS", "4"}, {"DETDDP_WORKERS", "4"}};
   const std::string clean = trace("none");
   EXPECT_EQ(diff(clean, trace("none", other, 3)).status, 0);
-  EXPECT_EQ(parting(trace("std-rand"), trace("std-rand", other)), R"([2,"input",0,null])");
-  EXPECT_EQ(parting(trace("clock"), trace("clock")), R"([2,"input",1,null])");
-  EXPECT_EQ(parting(trace("counter"), trace("counter", other)), R"([2,"loss",1,null])");
-  EXPECT_EQ(parting(clean, trace("sample", {}, 2)), R"([2,"input",2,null])");
-  EXPECT_EQ(parting(clean, trace("gradient")), R"([2,"gradients",null,"second.bias"])");
-  EXPECT_EQ(parting(clean, trace("optimizer")), R"([3,"weights",null,"first.bias"])");
+  EXPECT_EQ(divergence(trace("std-rand"), trace("std-rand", other)), R"([2,"input",0,null])");
+  EXPECT_EQ(divergence(trace("clock"), trace("clock")), R"([2,"input",1,null])");
+  EXPECT_EQ(divergence(trace("counter"), trace("counter", other)), R"([2,"loss",1,null])");
+  EXPECT_EQ(divergence(clean, trace("sample", {}, 2)), R"([2,"input",2,null])");
+  EXPECT_EQ(divergence(clean, trace("gradient")), R"([2,"gradients",null,"second.bias"])");
+  EXPECT_EQ(divergence(clean, trace("optimizer")), R"([3,"weights",null,"first.bias"])");
 
   const std::string own_thread = trace("thread");
-  EXPECT_EQ(parting(own_thread, trace("thread")), R"([2,"loss",3,null])");
+  EXPECT_EQ(divergence(own_thread, trace("thread")), R"([2,"loss",3,null])");
   EXPECT_TRUE(mentions(diff(clean, own_thread).out,
                        {"notice: aten::uniform_ drew from LibTorch's global generator"}));
 }
@@ -68,7 +68,7 @@ TEST_F(Diff, ListsTheLikeliestCauseFirst) {
 
 TEST_F(Diff, ComparesEveryJobOfTheNewestRunAndUnknownStages) {
   const std::string two_jobs = trace("sample,none");
-  EXPECT_EQ(parting(trace("none,none"), two_jobs), R"([2,"input",2,null])");
+  EXPECT_EQ(divergence(trace("none,none"), two_jobs), R"([2,"input",2,null])");
   trace("none", {{"DETDDP_TRACE", two_jobs}});
   const std::string clean = trace("none");
   EXPECT_TRUE(mentions(diff(clean, two_jobs).out, {"same", "2 more of earlier runs"}));
@@ -76,7 +76,7 @@ TEST_F(Diff, ComparesEveryJobOfTheNewestRunAndUnknownStages) {
 
   std::string bytes = read_file(clean + "/trace-0001.jsonl");
   bytes.insert(bytes.find(R"("stages":{)") + 10, R"("novel":{"x":"1"},)");
-  EXPECT_EQ(parting(clean, file_of(bytes)), R"([0,"novel",null,"x"])");
+  EXPECT_EQ(divergence(clean, file_of(bytes)), R"([0,"novel",null,"x"])");
 }
 
 TEST_F(Diff, ReadsCutShortAndResavedTraces) {
@@ -88,7 +88,7 @@ TEST_F(Diff, ReadsCutShortAndResavedTraces) {
     EXPECT_EQ(outcome.status, 0);
     EXPECT_TRUE(mentions(outcome.out, {"is cut off", "goes on from step"}));
   }
-  EXPECT_EQ(parting(file_of(bytes.substr(0, bytes.size() - 9)), trace("sample")),
+  EXPECT_EQ(divergence(file_of(bytes.substr(0, bytes.size() - 9)), trace("sample")),
             R"([2,"input",2,null])");
   EXPECT_TRUE(mentions(diff(clean, trace("none", {{"DETDDP_STOP_AFTER", "2"}}, 2)).out,
                        {"same: all 2 calls", "goes on from step 2"}));

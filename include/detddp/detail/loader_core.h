@@ -39,11 +39,11 @@ class LoaderCore {
   LoaderCore(const LoaderCore&) = delete;
   LoaderCore& operator=(const LoaderCore&) = delete;
 
-  /// Starts a pass, ending any other, and returns its number.
+  /// Starts an iteration, ending any other, and returns its number.
   std::uint64_t start(std::int64_t epoch, std::optional<std::int64_t> first_batch);
-  void keep_position(std::uint64_t pass);
-  std::optional<Batch<AnyShard>> next(std::uint64_t pass);
-  void stop(std::uint64_t pass) noexcept;
+  void keep_position(std::uint64_t iteration);
+  std::optional<Batch<AnyShard>> next(std::uint64_t iteration);
+  void stop(std::uint64_t iteration) noexcept;
 
   const std::string& name() const;
   const Sampling& sampling() const;
