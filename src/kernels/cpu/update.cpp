@@ -97,11 +97,7 @@ void sweep(const Rule rule, const UpdateArrays<T> arrays) {
 
 template <typename T>
 void sweep_by(const UpdateRule& rule, const UpdateArrays<T>& arrays) {
-  if (const auto* sgd = std::get_if<SgdRule>(&rule)) {
-    sweep(*sgd, arrays);
-  } else {
-    sweep(std::get<AdamRule>(rule), arrays);
-  }
+  std::visit([&](const auto& each) HWY_ATTR { sweep(each, arrays); }, rule);
 }
 
 void update_floats(const UpdateRule& rule, const UpdateArrays<float>& arrays) {
