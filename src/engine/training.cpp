@@ -111,10 +111,14 @@ at::Tensor accumulate(ReplicatedModule& module, c10::function_ref<void()> steps)
   if (module.accumulation()) {
     fail("DetDDP::accumulate was called inside itself; put all the calls in one");
   }
-  Accumulation& accumulation = module.accumulation().emplace();
-  const auto close = c10::make_scope_exit([&] { module.accumulation().reset(); });
-  steps();
-
+  Accumulation accumulation;
+  {
+    // Closed before the commit, whose hooks may call the module again.
+    const auto close = c10::make_scope_exit([&] { module.accumulation().reset(); });
+    Accumulation& open = module.accumulation().emplace();
+    steps();
+    accumulation = std::move(open);
+  }
   at::Tensor loss = mean_loss(accumulation.loss, accumulation.count);
   commit(module, std::move(accumulation));
   return loss;

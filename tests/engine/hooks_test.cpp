@@ -6,13 +6,17 @@
 namespace detddp::test {
 namespace {
 
-// Keeps the `.grad` of each call.
-struct Recorder : torch::autograd::PostAccumulateGradHook {
-  explicit Recorder(std::vector<at::Tensor>& into) : seen(&into) {}
-  void operator()(const at::Tensor& leaf) override { seen->push_back(leaf.grad().clone()); }
+struct Hook : torch::autograd::PostAccumulateGradHook {
+  explicit Hook(std::function<void(const at::Tensor&)> on_call) : call(std::move(on_call)) {}
+  void operator()(const at::Tensor& leaf) override { call(leaf); }
 
-  std::vector<at::Tensor>* seen;
+  std::function<void(const at::Tensor&)> call;
 };
+
+void set_hook(const at::Tensor& parameter, std::function<void(const at::Tensor&)> call) {
+  torch::autograd::impl::set_post_acc_grad_hooks(parameter,
+                                                 std::make_unique<Hook>(std::move(call)));
+}
 
 TEST(PostAccumulateHooks, FireOnceWithTheWholeGradientInEveryFormAndWithOrWithoutCopies) {
   const Job job(layout(5, 2).on_notice([](const std::string& /*no_copies*/) {}));
@@ -21,8 +25,8 @@ TEST(PostAccumulateHooks, FireOnceWithTheWholeGradientInEveryFormAndWithOrWithou
     auto net = std::make_shared<Custom>(plain_net(), [](Custom& self, const at::Tensor& input) {
       return self.parts->forward(input);
     });
-    torch::autograd::impl::set_post_acc_grad_hooks(net->parameters().front(),
-                                                   std::make_unique<Recorder>(seen));
+    set_hook(net->parameters().front(),
+             [&](const at::Tensor& leaf) { seen.push_back(leaf.grad().clone()); });
     return net;
   };
   const Example examples = random_examples(17);
@@ -49,6 +53,25 @@ TEST(PostAccumulateHooks, FireOnceWithTheWholeGradientInEveryFormAndWithOrWithou
     ddp.forward_backward(batch, kClassify);
     EXPECT_TRUE(seen.empty());
   }
+}
+
+TEST(PostAccumulateHooks, MayStepAnOptimizerAtTheEndOfAnAccumulation) {
+  const auto train = [](bool in_hook) {
+    const Job job(layout(5, 2));
+    DetDDP ddp(job, plain_net);
+    torch::optim::SGD optimizer(ddp.parameters(), 0.1);
+    if (in_hook) {
+      set_hook(ddp.parameters().front(), [&](const at::Tensor& /*leaf*/) { ddp.step(optimizer); });
+    }
+    const Example examples = random_examples(17);
+    ddp.accumulate(
+        [&] { ddp.forward_backward(scatter(job, examples.data, examples.target), kClassify); });
+    if (!in_hook) {
+      ddp.step(optimizer);
+    }
+    return digest(*ddp.module());
+  };
+  EXPECT_EQ(train(true), train(false));
 }
 
 }  // namespace
