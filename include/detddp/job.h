@@ -87,8 +87,8 @@ struct JobOptions {
   /// The most memory of freed CPU tensors that is kept for the next step. 0 keeps none.
   TORCH_ARG(std::int64_t, cache_bytes) = std::int64_t{1} << 30;
   TORCH_ARG(std::optional<Rendezvous>, rendezvous);
-  /// A connected Gloo backend, in place of a rendezvous. The job takes it over, and its end closes
-  /// the connections, so make one for it alone.
+  /// A connected Gloo backend, in place of a rendezvous. Make one for this job alone: its end may
+  /// close the connections, and a second job refuses it.
   TORCH_ARG(c10::intrusive_ptr<c10d::Backend>, backend);
   /// How long to wait for another process. `DETDDP_TIMEOUT`, in seconds, overrides it.
   TORCH_ARG(std::chrono::milliseconds, timeout) = std::chrono::minutes(10);

@@ -35,10 +35,21 @@ const char* name_of(BatchNormPolicy policy) {
   fail("Job: batchnorm must be Average, Broadcast or Sync");
 }
 
+// Whether a job's end closes the connections depends on timing, so a second job may not try them.
+c10::intrusive_ptr<c10d::Backend> take_over(const c10::intrusive_ptr<c10d::Backend>& backend) {
+  static std::vector<c10::weak_intrusive_ptr<c10d::Backend>> taken;
+  std::erase_if(taken, [](const auto& earlier) { return earlier.expired(); });
+  if (std::ranges::any_of(taken, [&](const auto& earlier) { return earlier.lock() == backend; })) {
+    fail("Job: an earlier Job used up this backend; connect a new one");
+  }
+  taken.emplace_back(backend);
+  return backend;
+}
+
 // Null if the process is alone.
 c10::intrusive_ptr<c10d::Backend> connect(const JobOptions& options) {
   if (options.backend()) {
-    return options.backend();
+    return take_over(options.backend());
   }
   if (const auto& given = options.rendezvous()) {
     return given->processes > 1 ? make_gloo_backend(*given, false, options.timeout()) : nullptr;

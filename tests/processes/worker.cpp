@@ -43,9 +43,15 @@ std::string train_with_own_backend(const std::string& file) {
       detail::make_gloo_backend({c10::make_intrusive<c10d::FileStore>(file, -1),
                                  detail::integer_variable("ME", 0, 1).value_or(0), 2},
                                 /*on_one_host=*/true, std::chrono::minutes(1));
-  const Job job(JobOptions(1, kReplicas).backend(backend));
-  require(job.processes() == 2, "the number of processes");
-  return train_noisy_net(job, 1);
+  const auto train = [&] {
+    const Job job(JobOptions(1, kReplicas).backend(backend));
+    require(job.processes() == 2, "the number of processes");
+    return train_noisy_net(job, 1);
+  };
+  std::string digest = train();
+  require(static_cast<bool>(refused(train, {"earlier Job", "connect a new one"})),
+          "the refusal of a used backend");
+  return digest;
 }
 
 // The first incarnation loses its last process, once all have met.
