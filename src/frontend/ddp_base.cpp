@@ -39,9 +39,11 @@ DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
   if (!job.device().is_cpu()) {
     master_->to(job.device());
   }
-  model_ = detail::ReplicatedModule::wrap(
-      runtime, std::make_unique<detail::NnModuleAdapter>(detail::ModuleParts(master_), factory),
-      {options.name(), options.gathers()}, stream);
+  auto adapter = std::make_unique<detail::NnModuleAdapter>(detail::ModuleParts(master_), factory);
+  detail::NnModuleAdapter& original = *adapter;
+  model_ = detail::ReplicatedModule::wrap(runtime, std::move(adapter),
+                                          {options.name(), options.gathers()}, stream);
+  original.release_factory();
 }
 
 std::vector<at::Tensor> DetDDPBase::parameters() const {

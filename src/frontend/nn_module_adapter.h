@@ -18,6 +18,8 @@ class NnModuleAdapter final : public ModuleAdapter {
   explicit NnModuleAdapter(ModuleParts parts, Factory factory = {});
 
   torch::nn::Module& root() const { return *parts_.root(); }
+  /// For when the copies are made, since a factory may hold a whole pretrained model.
+  void release_factory() { factory_ = nullptr; }
 
   const std::vector<NamedTensor>& parameters() const override { return parts_.parameters; }
   const std::vector<NamedTensor>& buffers() const override { return parts_.buffers; }

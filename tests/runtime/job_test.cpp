@@ -68,6 +68,13 @@ TEST(Job, AModelBuiltBeforeItIsReported) {
   EXPECT_TRUE(mentions(notice, {"built before the Job"}));
 }
 
+TEST(Job, AModelDoesNotKeepWhatItsFactoryCaptured) {
+  const Job job(layout(3, 2));
+  const auto pretrained = std::make_shared<int>();
+  const DetDDP ddp(job, [pretrained] { return plain_net(); });
+  EXPECT_EQ(pretrained.use_count(), 1);
+}
+
 TEST(Job, NamedStreamsAreApartFromEachOtherAndTheMainOne) {
   const Job job(layout(3, 1));
   EXPECT_EQ(job.generator("a")(), job.generator("a")());
