@@ -34,7 +34,8 @@ class ReplicaError : public Error {
 
 /// Thrown by the first training call that `DETDDP_STOP_AFTER` does not allow, so that the program
 /// can unwind. The job has ended by then. Like Python's `SystemExit` it is no error, and so no
-/// `std::exception`: if nothing catches it, the process ends with status 0.
+/// `std::exception`: if nothing catches it, the process ends with status 0, without running
+/// destructors.
 struct StopRequested {};
 
 }  // namespace detddp

@@ -45,7 +45,7 @@ void stop_if_asked(const ReplicatedModule& module) {
   if (runtime.process_group().process() == 0) {
     std::cerr << concat("detddp: stopping after ", *limit, " steps, as DETDDP_STOP_AFTER asks\n");
   }
-  runtime.end("the job was stopped");
+  runtime.stop();
   if (outer_handler == nullptr) {
     outer_handler = std::set_terminate(end_if_stop_is_uncaught);
   }

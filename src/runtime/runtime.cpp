@@ -66,7 +66,9 @@ Runtime::Runtime(const JobOptions& options)
 
 void Runtime::check_caller(std::string_view who) {
   if (ended_) {
-    fail(who, ": its Job has ended; make the Job first, so that it ends last");
+    fail(who, stopped_ ? ": DETDDP_STOP_AFTER has stopped its Job; catch StopRequested outside the "
+                         "training loop"
+                       : ": its Job has ended; make the Job first, so that it ends last");
   }
   if (workers_.is_running()) {
     fail(who, " was called while replicas run; inside a callback, use replica->forward(...), and ",
@@ -91,6 +93,11 @@ void Runtime::check_thread_for_each_replica(std::string_view when) const {
     fail(when, " each replica needs a thread, and a process may have ", JobOptions::kMaxThreads,
          ", not ", most_local, "; use more processes or fewer replicas");
   }
+}
+
+void Runtime::stop() {
+  stopped_ = true;
+  end("the job was stopped");
 }
 
 void Runtime::end(const std::string& reason) {

@@ -52,6 +52,8 @@ class Runtime {
 
   bool has_ended() const { return ended_; }
   void end(const std::string& reason);
+  /// Ends the job early, for DETDDP_STOP_AFTER.
+  void stop();
 
  private:
   JobOptions options_;
@@ -65,6 +67,7 @@ class Runtime {
   std::optional<std::int64_t> stop_after_;
   std::thread::id thread_ = std::this_thread::get_id();
   std::atomic<bool> ended_ = false;
+  bool stopped_ = false;
 };
 
 }  // namespace detddp::detail

@@ -116,6 +116,16 @@ TEST(Job, BadOptionsAndMisuseAreRefused) {
   EXPECT_TRUE(refused(call, {"has ended"}));
 }
 
+TEST(Job, ACallAfterAStopThatWasSwallowedNamesTheStop) {
+  setenv("DETDDP_STOP_AFTER", "0", 1);
+  const Job job(layout(3, 2));
+  unsetenv("DETDDP_STOP_AFTER");
+  DetDDP ddp(job, plain_net);
+  const auto call = [&] { ddp.forward(torch::ones({3, kFeatures})); };
+  EXPECT_THROW(call(), StopRequested);
+  EXPECT_TRUE(refused(call, {"DETDDP_STOP_AFTER", "catch StopRequested"}));
+}
+
 TEST(Collectives, SumAndMeanFollowTheTreeAndLeaveTheirInputs) {
   const Job job(layout(5, 2));
   std::vector<at::Tensor> values = torch::randn({5, 300}).to(torch::kBFloat16).unbind();
