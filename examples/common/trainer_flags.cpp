@@ -75,7 +75,7 @@ void declare(CLI::App& app, TrainerFlags& flags, const TrainerInfo& info) {
       ->check(CLI::IsMember({"cpu"}) | between(0, 127));
   number("--workers", flags.workers, 0, detddp::JobOptions::kMaxThreads, "Threads that load data");
   number("--bucket-kb", flags.bucket_kb, 1, kLarge,
-         "Size of the pieces that gradients are summed in");
+         "Size of the buckets that gradients are summed in");
   app.add_option("--local-rank,--local_rank", "Ignored; some launchers pass it");
 
   app.option_defaults()->group("State");

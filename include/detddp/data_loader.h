@@ -30,7 +30,7 @@ struct LoaderOptions {
   TORCH_ARG(std::optional<std::string>, name);
 };
 
-/// One pass over an epoch's batches. Its end, or the loader's next pass, stops the workers.
+/// One iteration over an epoch's batches. Its end, or the loader's next, stops the workers.
 template <typename Shard>
 class Epoch {
  public:
@@ -73,7 +73,7 @@ class Epoch {
     return *this;
   }
 
-  /// Makes this pass leave the loader's position alone, as `DetDDP::evaluate` does.
+  /// Makes this iteration leave the loader's position alone, as `DetDDP::evaluate` does.
   void keep_position() { core_->keep_position(iteration_); }
 
   /// The next batch, or nothing after the last. If the data set threw, this throws
@@ -91,7 +91,7 @@ class Epoch {
   }
 
   Iterator begin() & { return Iterator(*this); }
-  /// The iterator would outlive the pass. Keep the pass in a variable, or call `next`.
+  /// The iterator would outlive the `Epoch`. Keep that in a variable, or call `next`.
   Iterator begin() && = delete;
   std::default_sentinel_t end() const { return {}; }
 
@@ -130,7 +130,7 @@ class DataLoader {
     return {core_, epoch, first_batch};
   }
 
-  /// The place after the last batch handed out. It moves to the next epoch when a pass has ended.
+  /// The place after the last batch handed out. It moves to the next epoch after the last.
   DataPosition position() const { return core_->position(); }
 
   /// Sets the position, as a checkpoint does. After you cut an epoch short, `seek({epoch + 1, 0})`

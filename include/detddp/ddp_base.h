@@ -71,7 +71,7 @@ class DetDDPBase {
   DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
              const DetDDPOptions& options);
 
-  const ModulePtr& master() const { return master_; }
+  const ModulePtr& master() const { return wrapped_; }
 
   /// `by_samples`: each loss is a mean whose count is its shard's size.
   at::Tensor run_training(const BatchShape& shape, bool by_samples,
@@ -83,7 +83,7 @@ class DetDDPBase {
  private:
   friend class Checkpoint;
   friend class ReplicaBase;
-  ModulePtr master_;
+  ModulePtr wrapped_;
   std::int64_t batch_dim_;
   std::shared_ptr<detail::ReplicatedModule> model_;
 };

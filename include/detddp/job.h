@@ -82,7 +82,7 @@ struct JobOptions {
   /// The indices of the GPUs to use, by default all that are visible. A host's processes share out
   /// those that they have in common.
   TORCH_ARG(std::vector<std::int64_t>, devices);
-  /// Gradients are summed in pieces of at most this size.
+  /// Gradients are summed in buckets of at most this size.
   TORCH_ARG(std::int64_t, bucket_bytes) = std::int64_t{4} << 20;
   /// The most memory of freed CPU tensors that is kept for the next step. 0 keeps none.
   TORCH_ARG(std::int64_t, cache_bytes) = std::int64_t{1} << 30;
@@ -112,7 +112,7 @@ std::int64_t available_gpus();
 class Job {
  public:
   /// Joins the launcher's other processes, if there are any. Throws `Error` if an option is out of
-  /// range, another `Job` lives, or the processes cannot meet or differ in recipe or machine.
+  /// range, another `Job` lives, or the processes cannot connect or differ in recipe or machine.
   explicit Job(const JobOptions& options);
   ~Job();
 

@@ -29,7 +29,7 @@ void Archive::refuse(const std::string& why) const {
   fail(file_.value_or("the checkpoint"), " ", why);
 }
 
-std::string Archive::exchange(const std::string& key, const std::string& value) {
+std::string Archive::serialize(const std::string& key, const std::string& value) {
   if (!loading()) {
     store_once(snapshot_.values, key, value);
     return value;
@@ -41,7 +41,7 @@ std::string Archive::exchange(const std::string& key, const std::string& value) 
   return std::move(stored.mapped());
 }
 
-at::Tensor Archive::exchange_dense(const std::string& key, const at::Tensor& value) {
+at::Tensor Archive::serialize_dense(const std::string& key, const at::Tensor& value) {
   if (!loading()) {
     store_once(snapshot_.tensors, key, value);
     return value;
@@ -53,25 +53,25 @@ at::Tensor Archive::exchange_dense(const std::string& key, const at::Tensor& val
   return std::move(stored.mapped());
 }
 
-at::Tensor Archive::exchange(const std::string& key, const at::Tensor& value) {
+at::Tensor Archive::serialize(const std::string& key, const at::Tensor& value) {
   const bool dense =
       loading() ? snapshot_.tensors.contains(key) : value.defined() && !value.is_sparse();
   if (dense) {
-    return exchange_dense(key, value);
+    return serialize_dense(key, value);
   }
   const bool saving_sparse = !loading() && value.defined();
-  const std::string form = exchange(key, std::string(!saving_sparse         ? "undefined"
-                                                     : value.is_coalesced() ? "coalesced"
-                                                                            : "sparse"));
+  const std::string form = serialize(key, std::string(!saving_sparse         ? "undefined"
+                                                      : value.is_coalesced() ? "coalesced"
+                                                                             : "sparse"));
   if (form == "undefined") {
     return {};
   }
   const at::Tensor shape =
-      exchange_dense(key + "/shape", saving_sparse ? at::tensor(value.sizes()) : at::Tensor());
+      serialize_dense(key + "/shape", saving_sparse ? at::tensor(value.sizes()) : at::Tensor());
   const at::Tensor indices =
-      exchange_dense(key + "/indices", saving_sparse ? value._indices() : at::Tensor());
+      serialize_dense(key + "/indices", saving_sparse ? value._indices() : at::Tensor());
   const at::Tensor values =
-      exchange_dense(key + "/values", saving_sparse ? value._values() : at::Tensor());
+      serialize_dense(key + "/values", saving_sparse ? value._values() : at::Tensor());
   if (!loading()) {
     return value;
   }
@@ -82,14 +82,14 @@ at::Tensor Archive::exchange(const std::string& key, const at::Tensor& value) {
 }
 
 void Archive::require(const std::string& key, const std::string& value) {
-  if (const std::string stored = exchange(key, value); stored != value) {
+  if (const std::string stored = serialize(key, value); stored != value) {
     refuse(concat("was saved with ", key, " = ", stored, ", but this run has ", value,
                   "; resume with the same, or take only its weights with load_weights"));
   }
 }
 
 void Archive::weights(const std::string& key, const at::Tensor& tensor) {
-  const at::Tensor stored = exchange_dense(key, tensor);
+  const at::Tensor stored = serialize_dense(key, tensor);
   if (stored.sizes() != tensor.sizes() || stored.dtype() != tensor.dtype()) {
     refuse(concat("has \"", key, "\" as ", stored.scalar_type(), " ", stored.sizes(),
                   ", but the model's is ", tensor.scalar_type(), " ", tensor.sizes(),

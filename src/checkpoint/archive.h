@@ -24,16 +24,16 @@ class Archive {
 
   // While saving, these store `value` and return it. While loading, they return the stored one.
 
-  std::string exchange(const std::string& key, const std::string& value);
+  std::string serialize(const std::string& key, const std::string& value);
   /// Dense, sparse or undefined.
-  at::Tensor exchange(const std::string& key, const at::Tensor& value);
+  at::Tensor serialize(const std::string& key, const at::Tensor& value);
   template <typename Number>
     requires std::is_arithmetic_v<Number>
-  Number exchange(const std::string& key, Number value) {
+  Number serialize(const std::string& key, Number value) {
     if constexpr (std::is_same_v<Number, bool>) {
-      return exchange(key, value ? 1 : 0) != 0;
+      return serialize(key, value ? 1 : 0) != 0;
     } else {
-      const auto number = from_text<Number>(exchange(key, to_text(value)));
+      const auto number = from_text<Number>(serialize(key, to_text(value)));
       if (!number) {
         refuse("has a \"" + key +
                "\" that is not this kind of number; add it as the type it was saved as");
@@ -56,7 +56,7 @@ class Archive {
   Snapshot& snapshot() { return snapshot_; }
 
  private:
-  at::Tensor exchange_dense(const std::string& key, const at::Tensor& value);
+  at::Tensor serialize_dense(const std::string& key, const at::Tensor& value);
 
   Snapshot snapshot_;
   std::optional<std::string> file_;

@@ -48,11 +48,11 @@ void archive_streams(Archive& archive, const std::string& key, detail::Replicate
   }
   archive.require(key + "/stream", model.name());
   const detail::StreamPosition position{
-      archive.exchange(key + "/steps", model.position().steps),
-      archive.exchange(key + "/evaluations", model.position().evaluations)};
+      archive.serialize(key + "/steps", model.position().steps),
+      archive.serialize(key + "/evaluations", model.position().evaluations)};
   const std::int64_t processes = model.runtime().process_group().processes();
   const std::int64_t bound_to =
-      archive.exchange(key + "/processes", model.depends_on_processes() ? processes : 0);
+      archive.serialize(key + "/processes", model.depends_on_processes() ? processes : 0);
   if (bound_to != 0 && bound_to != processes) {
     archive.refuse(
         concat("was trained through DetDDP::forward on ", bound_to,
@@ -61,13 +61,13 @@ void archive_streams(Archive& archive, const std::string& key, detail::Replicate
   archive.on_commit([&model, position, bound_to] { model.restore(position, bound_to != 0); });
 }
 
-DataPosition exchange_position(Archive& archive, const std::string& key,
-                               const detail::Sampling& sampling, DataPosition position) {
+DataPosition serialize_position(Archive& archive, const std::string& key,
+                                const detail::Sampling& sampling, DataPosition position) {
   for (const detail::Field& field : sampling.fields()) {
     archive.require(key + "/" + field.name, field.value);
   }
-  position = {archive.exchange(key + "/epoch", position.epoch),
-              archive.exchange(key + "/batch", position.batch)};
+  position = {archive.serialize(key + "/epoch", position.epoch),
+              archive.serialize(key + "/batch", position.batch)};
   sampling.check_position(key, position.epoch, position.batch);
   return position;
 }
@@ -95,9 +95,9 @@ void archive_environment(Archive& archive, Runtime& job) {
   }
 }
 
-std::vector<std::uint8_t> exchange_bytes(Archive& archive, const std::string& key,
-                                         const std::vector<std::uint8_t>& bytes) {
-  const at::Tensor stored = archive.exchange(key, at::tensor(at::ArrayRef(bytes)));
+std::vector<std::uint8_t> serialize_bytes(Archive& archive, const std::string& key,
+                                          const std::vector<std::uint8_t>& bytes) {
+  const at::Tensor stored = archive.serialize(key, at::tensor(at::ArrayRef(bytes)));
   if (!stored.defined() || stored.is_sparse() || stored.scalar_type() != at::kByte) {
     archive.refuse(
         concat("has a \"", key, "\" of another type; add it as the type it was saved as"));
@@ -155,8 +155,8 @@ struct Checkpoint::Parts {
     }
     Generator& main = job->rng().main();
     archive.on_commit(
-        [&main, step = archive.exchange("main stream/step", main.step()),
-         draws = archive.exchange("main stream/draws", main.draws())] { main.seek(step, draws); });
+        [&main, step = archive.serialize("main stream/step", main.step()),
+         draws = archive.serialize("main stream/draws", main.draws())] { main.seek(step, draws); });
     for (const Part& part : others) {
       part(archive);
     }
@@ -185,7 +185,7 @@ struct Checkpoint::Parts {
   template <typename Number>
   void add_number(Number& value, const std::string& name) {
     others.emplace_back([&value, key = "value/" + name](Archive& archive) {
-      archive.on_commit([&value, stored = archive.exchange(key, value)] { value = stored; });
+      archive.on_commit([&value, stored = archive.serialize(key, value)] { value = stored; });
     });
   }
 };
@@ -219,7 +219,7 @@ Checkpoint& Checkpoint::add_loader(const std::shared_ptr<detail::LoaderCore>& lo
   parts_->others.emplace_back([loader, key = label("loader", name)](Archive& archive) {
     archive.require(key + "/stream", loader->name());
     const DataPosition position =
-        exchange_position(archive, key, loader->sampling(), loader->position());
+        serialize_position(archive, key, loader->sampling(), loader->position());
     archive.on_commit([loader, position] { loader->restore(position); });
   });
   parts_->members.emplace("loader", loader->name());
@@ -230,7 +230,7 @@ Checkpoint& Checkpoint::add_sampler(const DetSampler& sampler, std::size_t prefe
                                     const std::string& name) {
   parts_->others.emplace_back([state = detail::SamplerState::of(sampler), prefetch,
                                key = label("loader", name)](Archive& archive) {
-    const DataPosition position = exchange_position(
+    const DataPosition position = serialize_position(
         archive, key, state->sampling, state->consumed(static_cast<std::int64_t>(prefetch)));
     archive.on_commit([state, position] { state->seek(position, /*is_restored=*/true); });
   });
@@ -250,7 +250,7 @@ Checkpoint& Checkpoint::add(double& value, const std::string& name) {
 // As a tensor, since the header holds only UTF-8.
 Checkpoint& Checkpoint::add(std::string& value, const std::string& name) {
   parts_->others.emplace_back([&value, key = "value/" + name](Archive& archive) {
-    const auto bytes = exchange_bytes(archive, key, {value.begin(), value.end()});
+    const auto bytes = serialize_bytes(archive, key, {value.begin(), value.end()});
     archive.on_commit([&value, bytes] { value.assign(bytes.begin(), bytes.end()); });
   });
   return *this;
@@ -258,7 +258,7 @@ Checkpoint& Checkpoint::add(std::string& value, const std::string& name) {
 
 Checkpoint& Checkpoint::add(Generator& value, const std::string& name) {
   parts_->others.emplace_back([&value, key = "value/" + name](Archive& archive) {
-    archive.on_commit([&value, stored = Generator::from_state(exchange_bytes(
+    archive.on_commit([&value, stored = Generator::from_state(serialize_bytes(
                                    archive, key, value.state()))] { value = stored; });
   });
   return *this;
@@ -266,7 +266,7 @@ Checkpoint& Checkpoint::add(Generator& value, const std::string& name) {
 
 Checkpoint& Checkpoint::add(at::Tensor& value, const std::string& name) {
   parts_->others.emplace_back([&value, key = "value/" + name](Archive& archive) {
-    archive.on_commit([&value, stored = archive.exchange(key, value)] {
+    archive.on_commit([&value, stored = archive.serialize(key, value)] {
       if (value.defined() && stored.defined() && value.dtype() == stored.dtype() &&
           !stored.is_sparse() && value.sizes() == stored.sizes() && !value.is_sparse() &&
           at::has_internal_overlap(value) != at::MemOverlap::Yes) {

@@ -98,7 +98,7 @@ c10::intrusive_ptr<c10d::Backend> make_gloo_backend(const Rendezvous& rendezvous
     return c10::make_intrusive<ProcessGroupGloo>(store, static_cast<int>(rendezvous.process),
                                                  static_cast<int>(rendezvous.processes), options);
   } catch (const std::exception&) {
-    fail("Job: process ", rendezvous.process, " met the others but cannot connect to them (",
+    fail("Job: process ", rendezvous.process, " found the others but cannot connect to them (",
          describe(std::current_exception()),
          "); set GLOO_SOCKET_IFNAME to an interface that all hosts can reach");
   }

@@ -13,7 +13,7 @@ struct Launch {
   std::int64_t process = 0;
   std::int64_t processes = 1;
 
-  /// A file that the processes of one host meet in, in place of `host` and `port`.
+  /// A file for the rendezvous of one host's processes, in place of `host` and `port`.
   std::optional<std::string> store_file;
   std::string host;
   std::uint16_t port = 0;

@@ -136,7 +136,7 @@ c10::intrusive_ptr<c10d::Store> join_rendezvous(const Rendezvous& rendezvous,
                                     : follow(*rendezvous.store, rendezvous, timeout);
     return c10::make_intrusive<c10d::PrefixStore>(session, rendezvous.store);
   } catch (const c10::Error& error) {
-    fail("Job: the store failed before all processes had met (", error.what_without_backtrace(),
+    fail("Job: the store failed before all processes had joined (", error.what_without_backtrace(),
          "); see the output of process 0");
   }
 }

@@ -34,7 +34,7 @@ class ModuleReplica {
   /// The index of the parameter that `leaf` stands for.
   std::optional<std::size_t> parameter_of(const at::Tensor& leaf) const;
 
-  /// Makes the copy as the wrapped module is, whichever replica used it last.
+  /// Resets the copy to the wrapped module's state, whichever replica used it last.
   void begin(bool eval_mode);
   /// Drops the gradients. For the wrapped module itself, puts back all that the replica changed.
   void end();

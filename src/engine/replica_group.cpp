@@ -104,7 +104,7 @@ void ReplicaGroup::run_round(Combine combine) {
     if (!failed && stray != all.end()) {
       throw ReplicaError(concat("DetDDP: rank ", stray->rank, " reached ", stray->name,
                                 ", but rank ", first.rank, " reached ", first.name,
-                                "; every replica must pass the same synchronised layers and "
+                                "; every replica must run the same synchronised layers and "
                                 "gathers, in the same order"),
                          stray->rank, nullptr);
     }

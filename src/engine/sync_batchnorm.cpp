@@ -1,5 +1,5 @@
-// LibTorch's kernels do the passes over a shard. Only per-channel numbers travel, in float64
-// and between the hosts, which must wait for each other at every layer in any case.
+// LibTorch's kernels read the shards. Only per-channel float64 numbers travel, through host memory,
+// since the hosts wait for each other at every layer in any case.
 
 #include "engine/sync_batchnorm.h"
 
@@ -47,10 +47,10 @@ at::Tensor merge_moments(const at::Tensor& left, const at::Tensor& right) {
   auto a = merged.accessor<double, 2>();
   const auto b = right.accessor<double, 2>();
   for (std::int64_t channel = 0; channel < a.size(1) && b[0][channel] > 0; ++channel) {
-    const double share = b[0][channel] / (a[0][channel] + b[0][channel]);
+    const double fraction = b[0][channel] / (a[0][channel] + b[0][channel]);
     const double gap = b[1][channel] - a[1][channel];
-    a[2][channel] += b[2][channel] + (gap * gap * a[0][channel] * share);
-    a[1][channel] += gap * share;
+    a[2][channel] += b[2][channel] + (gap * gap * a[0][channel] * fraction);
+    a[1][channel] += gap * fraction;
     a[0][channel] += b[0][channel];
   }
   return merged;

@@ -12,14 +12,14 @@ using detail::fail;
 
 DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
                        const DetDDPOptions& options)
-    : master_(std::move(module)), batch_dim_(options.batch_dim()) {
+    : wrapped_(std::move(module)), batch_dim_(options.batch_dim()) {
   const std::shared_ptr<detail::Runtime>& runtime = detail::Runtime::of(job);
   runtime->check_caller("DetDDP");
   detail::check_range("DetDDP: batch_dim", batch_dim_, 0, 63);
   if (options.gathers()) {
     runtime->check_thread_for_each_replica("DetDDP: with gathers");
   }
-  if (master_ && !master_->parameters().empty() && runtime->diagnostics().drew_before_job() &&
+  if (wrapped_ && !wrapped_->parameters().empty() && runtime->diagnostics().drew_before_job() &&
       runtime->rng().main().draws() == 0) {
     runtime->diagnostics().notify(
         "built early",
@@ -29,17 +29,17 @@ DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
   // The number of copies is layout, so they must not consume a stream. Replaying the original's
   // draws also gives them its random members that are neither parameters nor buffers.
   Generator stream = runtime->rng().generator("copy");
-  if (!master_ && factory) {
+  if (!wrapped_ && factory) {
     stream = current_generator();
-    master_ = factory();
+    wrapped_ = factory();
   }
-  if (!master_) {
+  if (!wrapped_) {
     fail("DetDDP: the module is an empty holder or a null pointer; construct it first");
   }
   if (!job.device().is_cpu()) {
-    master_->to(job.device());
+    wrapped_->to(job.device());
   }
-  auto adapter = std::make_unique<detail::NnModuleAdapter>(detail::ModuleParts(master_), factory);
+  auto adapter = std::make_unique<detail::NnModuleAdapter>(detail::ModuleParts(wrapped_), factory);
   detail::NnModuleAdapter& original = *adapter;
   model_ = detail::ReplicatedModule::wrap(runtime, std::move(adapter),
                                           {options.name(), options.gathers()}, stream);

@@ -140,7 +140,7 @@ Tensors SavedForward::backward(const Tensors& gradients, bool keep_graph) {
   backward_options.gradients = true;
   backward_options.buffers = false;
   // The caller's loss is a mean over this process's slice, and the job's is over all of them.
-  const double share =
+  const double fraction =
       static_cast<double>(options.samples) / static_cast<double>(options.shape.size);
 
   StepResult result =
@@ -156,7 +156,7 @@ Tensors SavedForward::backward(const Tensors& gradients, bool keep_graph) {
             seeds.push_back(gradients[output]
                                 .slice(batch_dim, shard.rows[output].begin, shard.rows[output].end)
                                 .to(roots.back().device()) *
-                            share);
+                            fraction);
           }
         }
         if (!keep_graph) {
@@ -176,7 +176,7 @@ Tensors SavedForward::backward(const Tensors& gradients, bool keep_graph) {
                           .to(input_devices[results.size()]));
     }
     // In the caller's scale again: whatever made the input may be a wrapped model too.
-    results.push_back(at::cat(parts, batch_dim).mul_(1 / share));
+    results.push_back(at::cat(parts, batch_dim).mul_(1 / fraction));
   }
   // These go to the caller's graph, in which the parameters may have other uses too.
   Tensors of_parameters = std::exchange(result.modules.front().gradients, {});

@@ -20,7 +20,7 @@
 namespace detddp::detail {
 
 /// Owns the parts of a `Job`. Its models and loaders keep it alive, and refuse to run once the job
-/// has ended. The classes below them are handed only the parts that they need.
+/// has ended. Reducers and collectives are handed only the parts that they need.
 class Runtime {
  public:
   explicit Runtime(const JobOptions& options);

@@ -90,7 +90,7 @@ TEST_F(SimulatedNccl, GpusOfOneProcessNeedNoCommunicator) {
   EXPECT_EQ(stand_in().open_communicators, 0);
 }
 
-TEST_F(SimulatedNccl, AnErrorOrAHangAbortsTheCommunicatorsAndBecomesAnException) {
+TEST_F(SimulatedNccl, AnErrorOrAHangAbortsTheCommunicatorAndBecomesAnException) {
   if (!in_processes(2)) {
     return;
   }

@@ -63,7 +63,7 @@ TEST(Buffers, AFrozenLayerInATrainingModelKeepsItsBits) {
   EXPECT_NE(digest(model->buffers()), before);
 }
 
-TEST(Buffers, EveryReplicaStartsFromTheMastersAndRankZerosChangeIsKept) {
+TEST(Buffers, EveryReplicaStartsFromTheWrappedModulesAndRankZerosChangeIsKept) {
   struct Counter : nn::Module {
     at::Tensor forward(const at::Tensor& input) {
       return seen.add_(input.sum()).clone().expand({1});

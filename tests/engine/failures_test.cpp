@@ -123,7 +123,7 @@ TEST_F(Mistakes, AWeightThatIsAssignedAfterWrappingIsRefused) {
   EXPECT_TRUE(refuses(kClassify, {"\"0\"", "after wrapping"}));
 }
 
-TEST_F(Mistakes, EvaluatingTheMasterInsideACallbackIsRefused) {
+TEST_F(Mistakes, EvaluatingTheWrappedModuleInsideACallbackIsRefused) {
   DetDDP noisy(job, noisy_net);
   EXPECT_TRUE(refused(
       [&] {
