@@ -58,6 +58,7 @@ class BackendTransport final : public Transport {
     }
     const SigpipeBlock block;
     std::vector<std::pair<std::int64_t, Work>> transfers;
+    transfers.reserve(all.receives.size() + all.sends.size());
     for (const Receive& receive : all.receives) {
       transfers.emplace_back(receive.peer, post(receive, kDataTag));
     }

@@ -41,6 +41,7 @@ struct Configuration {
   std::size_t shared;
   cudaStream_t stream;
 };
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): dim3's constructor only lacks noexcept.
 thread_local Configuration pushed;
 
 // A handle of cuBLAS is the place of its stream.
