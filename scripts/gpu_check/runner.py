@@ -15,7 +15,7 @@ Command = Sequence[str | Path]
 Status = Literal["passed", "FAILED", "skipped"]
 
 # A scheduler's variables would make each program wait for peers, and detddp's would change a run.
-FOREIGN_VARIABLES = ("SLURM_", "OMPI_", "TORCHELASTIC_", "DETDDP_", "MASTER_", "LOCAL_")
+FOREIGN_VARIABLES = ("SLURM_", "OMPI_", "PMI_", "TORCHELASTIC_", "DETDDP_", "MASTER_", "LOCAL_")
 
 
 class Failed(Exception):

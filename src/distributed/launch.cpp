@@ -1,6 +1,7 @@
 #include "distributed/launch.h"
 
-#include <array>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include "support/error.h"
 #include "support/variables.h"
@@ -8,6 +9,7 @@
 namespace detddp::detail {
 namespace {
 
+/// The names of a launcher's variables.
 struct Launcher {
   const char* process;
   const char* processes;
@@ -17,16 +19,55 @@ struct Launcher {
 constexpr Launcher kTorch{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"};
 constexpr Launcher kOpenMpi{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
                             "OMPI_COMM_WORLD_LOCAL_SIZE"};
+// MPICH, Intel MPI and MVAPICH.
+constexpr Launcher kHydra{"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"};
 // Not SLURM_NTASKS: a batch script has that too, and a program it starts without srun is alone.
 constexpr Launcher kSlurm{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"};
 
-const Launcher* find_launcher() {
-  for (const Launcher* launcher : {&kTorch, &kOpenMpi}) {
-    if (variable(launcher->process) || variable(launcher->processes)) {
-      return launcher;
-    }
+bool is_set(const Launcher& launcher) {
+  return variable(launcher.process) || variable(launcher.processes);
+}
+
+bool has_terminal() {
+  const int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC);
+  return terminal >= 0 && close(terminal) == 0;
+}
+
+// `srun --pty -n 4 bash` is task 0 of four, but what the user types there runs once. A further
+// srun from that shell inherits SLURM_PTY_PORT, and is told apart by having no terminal.
+bool is_in_interactive_step() {
+  return variable("SLURM_PTY_PORT") && variable(kSlurm.process) == "0" &&
+         variable("SLURM_TASK_PID") != std::to_string(getpid()) &&
+         (has_terminal() || !variable("MASTER_ADDR"));
+}
+
+// MPI comes first, because inside an allocation it starts its daemons with srun.
+const Launcher* find_cluster_launcher() {
+  if (is_set(kOpenMpi)) {
+    return &kOpenMpi;
   }
-  return variable(kSlurm.processes) ? &kSlurm : nullptr;
+  // `srun --mpi=pmi2` sets Hydra's first two variables as well.
+  if (is_set(kHydra) && (variable(kHydra.local_processes) || !variable("SLURM_PTY_PORT"))) {
+    return &kHydra;
+  }
+  return variable(kSlurm.processes) && !is_in_interactive_step() ? &kSlurm : nullptr;
+}
+
+// Under a cluster's launcher, RANK and WORLD_SIZE may be left over from a profile or an image. They
+// count if an inner launcher set them, or if they join several launches into a larger job.
+const Launcher* find_launcher() {
+  const Launcher* cluster = find_cluster_launcher();
+  if (cluster == nullptr) {
+    return is_set(kTorch) ? &kTorch : nullptr;
+  }
+  if (!variable(kTorch.process) || !variable(kTorch.processes)) {
+    return cluster;
+  }
+  const bool inner = variable("TORCHELASTIC_RUN_ID") || variable("DETDDP_STORE_FILE");
+  const auto size = [](const Launcher& launcher) {
+    return integer_variable(launcher.processes, 1, kMaxProcesses);
+  };
+  return inner || size(kTorch) > size(*cluster) ? &kTorch : cluster;
 }
 
 [[noreturn]] void fail_half_set(const char* present, const char* absent) {

@@ -22,7 +22,7 @@ struct Launch {
   bool on_one_host = false;
 };
 
-/// Reads the variables of `detddp run`, torchrun, Open MPI or Slurm, in that order of precedence.
+/// Reads the variables of the innermost launcher: `detddp run`, torchrun, Open MPI, MPICH or Slurm.
 /// With none, the process is alone. Throws `Error` if they are malformed or half set.
 Launch read_launch();
 

@@ -76,10 +76,11 @@ TEST(Processes, TheStockLoaderMayDrawUnevenlyAndItsDropLastIsReported) {
       mentions(run(launched(2, worker({"stock", "drop_last"}))).err, {"drop_last", "Tail::Drop"}));
 }
 
-TEST(Launchers, TorchSlurmAndOpenMpiVariablesAllWork) {
+TEST(Launchers, TorchSlurmAndMpiVariablesAllWork) {
   const std::string expected = alone({"train", "average"});
   for (const auto& [rank, size] : {std::pair{"RANK", "WORLD_SIZE"},
                                    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+                                   {"PMI_RANK", "PMI_SIZE"},
                                    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"}}) {
     const auto rename = [&](int process, Variables& variables) {
       variables.erase("RANK");
