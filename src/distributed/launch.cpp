@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "distributed/loopback.h"
 #include "support/error.h"
 #include "support/variables.h"
 
@@ -75,7 +76,28 @@ const Launcher* find_launcher() {
        " is not; set both, or neither to run as one process");
 }
 
-void read_store(Launch& launch) {
+void read_loopback(Launch& launch, bool on_several_hosts) {
+  const auto address = loopback_address(launch.host);
+  if (!address) {
+    return;
+  }
+  if (!is_loopback_everywhere(launch.host)) {
+    // This host's own name, which the other hosts resolve to its real address.
+    if (on_several_hosts || variable("GLOO_SOCKET_IFNAME").value_or("lo") != "lo") {
+      return;
+    }
+  } else if (on_several_hosts && launch.process_0_serves_store) {
+    fail("Job: MASTER_ADDR is ", launch.host,
+         ", but the launcher has placed the processes on several hosts, and each would look on "
+         "itself; set MASTER_ADDR to the name of the host of process 0");
+  }
+  launch.on_one_host = launch.host_is_loopback = true;
+  if (launch.process_0_serves_store) {
+    launch.host = *address;
+  }
+}
+
+void read_store(Launch& launch, bool on_several_hosts) {
   launch.store_file = variable("DETDDP_STORE_FILE");
   if (launch.store_file) {
     launch.on_one_host = true;
@@ -91,14 +113,10 @@ void read_store(Launch& launch) {
   launch.host = *host;
   launch.port = static_cast<std::uint16_t>(*port);
   launch.process_0_serves_store = variable("TORCHELASTIC_USE_AGENT_STORE") != "True";
-  launch.on_one_host |= is_loopback(launch.host);
+  read_loopback(launch, on_several_hosts);
 }
 
 }  // namespace
-
-bool is_loopback(const std::string& host) {
-  return host == "localhost" || host == "::1" || host.starts_with("127.");
-}
 
 Launch read_launch() {
   const auto local_rank = integer_variable("LOCAL_RANK", 0, kMaxProcesses - 1);
@@ -119,9 +137,14 @@ Launch read_launch() {
   }
 
   Launch launch{.process = *process, .processes = *processes};
-  launch.on_one_host = variable(launcher->local_processes) == std::to_string(*processes);
+  const auto local_processes = variable(launcher->local_processes);
+  launch.on_one_host = local_processes == std::to_string(*processes);
   if (launch.processes > 1) {
-    read_store(launch);
+    // Slurm's count is absent where srun sets Hydra's variables.
+    const bool by_slurm = launcher != &kTorch && !local_processes &&
+                          variable(kSlurm.processes) == std::to_string(*processes);
+    read_store(launch, by_slurm ? variable("SLURM_STEP_NUM_NODES").value_or("1") != "1"
+                                : local_processes && !launch.on_one_host);
   }
   return launch;
 }

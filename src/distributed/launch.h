@@ -17,6 +17,8 @@ struct Launch {
   std::optional<std::string> store_file;
   std::string host;
   std::uint16_t port = 0;
+  /// If so, and process 0 serves the store, `host` is numeric.
+  bool host_is_loopback = false;
   /// False if the launcher serves the store itself, as torchrun does.
   bool process_0_serves_store = true;
   bool on_one_host = false;
@@ -25,8 +27,5 @@ struct Launch {
 /// Reads the variables of the innermost launcher: `detddp run`, torchrun, Open MPI, MPICH or Slurm.
 /// With none, the process is alone. Throws `Error` if they are malformed or half set.
 Launch read_launch();
-
-/// Whether `host` is "localhost" or a loopback address.
-bool is_loopback(const std::string& host);
 
 }  // namespace detddp::detail

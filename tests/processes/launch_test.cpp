@@ -74,5 +74,30 @@ TEST(LaunchVariables, AProgramTypedInAnInteractiveSlurmShellIsAlone) {
   EXPECT_EQ(place_with({{{"PMI_SIZE", "2"}, {"MPI_LOCALNRANKS", "2"}}, shell}), "0 of 2");
 }
 
+TEST(LaunchVariables, EverySpellingOfLoopbackKeepsTheStoreOnIt) {
+  for (const char* host : {"127.0.0.1", "localhost", "LocalHost", "127.1", "2130706433"}) {
+    const detail::Launch launch = launch_with({{{"MASTER_ADDR", host}}, torch_variables("0", "2")});
+    EXPECT_EQ(launch.host, "127.0.0.1") << host;
+    EXPECT_TRUE(launch.host_is_loopback && launch.on_one_host) << host;
+  }
+  // Only parsed: nothing connects to this address, which is reserved for examples.
+  EXPECT_FALSE(
+      launch_with({{{"MASTER_ADDR", "192.0.2.1"}}, torch_variables("0", "2")}).host_is_loopback);
+}
+
+TEST(LaunchVariables, ALoopbackAddressIsRefusedOnSeveralHosts) {
+  const std::vector<Variables> launchers = third_of_four();
+  for (const auto& [launcher, hosts] : std::vector<std::pair<Variables, Variables>>{
+           {launchers[0], {{"SLURM_STEP_TASKS_PER_NODE", "2(x2)"}}},
+           {launchers[0], {{"SLURM_STEP_NUM_NODES", "2"}}},
+           {launchers[1], {{"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}}},
+           {launchers[2], {{"MPI_LOCALNRANKS", "2"}}},
+           {torch_variables("2", "4"), {{"LOCAL_WORLD_SIZE", "2"}}}}) {
+    EXPECT_EQ(place_with({launcher}), "2 of 4");
+    EXPECT_TRUE(refused([&] { launch_with({launcher, hosts}); },
+                        {"MASTER_ADDR is 127.0.0.1", "several hosts", "host of process 0"}));
+  }
+}
+
 }  // namespace
 }  // namespace detddp::test
