@@ -9,6 +9,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "distributed/deadline.h"
 #include "distributed/rendezvous.h"
 #include "support/error.h"
 #include "support/variables.h"
@@ -95,8 +96,10 @@ c10::intrusive_ptr<c10d::Backend> make_gloo_backend(const Rendezvous& rendezvous
   const auto store = join_rendezvous(rendezvous, timeout);
   try {
     const WithoutAnnouncements quiet;
-    return c10::make_intrusive<ProcessGroupGloo>(store, static_cast<int>(rendezvous.process),
-                                                 static_cast<int>(rendezvous.processes), options);
+    return with_deadline(timeout, "one of them has stalled", [store, rendezvous, options] {
+      return c10::make_intrusive<ProcessGroupGloo>(store, static_cast<int>(rendezvous.process),
+                                                   static_cast<int>(rendezvous.processes), options);
+    });
   } catch (const std::exception&) {
     fail("Job: process ", rendezvous.process, " found the others but cannot connect to them (",
          describe(std::current_exception()),

@@ -13,6 +13,7 @@
 #include <thread>
 #include <vector>
 
+#include "distributed/deadline.h"
 #include "support/error.h"
 
 namespace detddp::detail {
@@ -131,9 +132,14 @@ std::string follow(c10d::Store& store, const Rendezvous& me, milliseconds timeou
 c10::intrusive_ptr<c10d::Store> join_rendezvous(const Rendezvous& rendezvous,
                                                 milliseconds timeout) {
   try {
-    const std::string session = rendezvous.process == 0
-                                    ? lead(*rendezvous.store, rendezvous.processes, timeout)
-                                    : follow(*rendezvous.store, rendezvous, timeout);
+    const std::string session = with_deadline(
+        timeout,
+        "Job: the store stopped answering before all processes had joined; check whether the "
+        "process that serves it has stalled, or raise DETDDP_TIMEOUT",
+        [rendezvous, timeout] {
+          return rendezvous.process == 0 ? lead(*rendezvous.store, rendezvous.processes, timeout)
+                                         : follow(*rendezvous.store, rendezvous, timeout);
+        });
     return c10::make_intrusive<c10d::PrefixStore>(session, rendezvous.store);
   } catch (const c10::Error& error) {
     fail("Job: the store failed before all processes had joined (", error.what_without_backtrace(),

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "distributed/deadline.h"
 #include "distributed/loopback.h"
 #include "support/error.h"
 
@@ -22,7 +23,9 @@ StorePtr open_tcp_store(const Launch& launch, std::chrono::milliseconds timeout)
     if (serves && launch.host_is_loopback) {
       options.masterListenFd = listen_on(launch.host, launch.port);
     }
-    return c10::make_intrusive<c10d::TCPStore>(launch.host, options);
+    return with_deadline(timeout, "it does not answer", [host = launch.host, options] {
+      return c10::make_intrusive<c10d::TCPStore>(host, options);
+    });
   } catch (const std::exception&) {
     fail("Job: process ", launch.process, serves ? " cannot listen on " : " cannot reach ",
          launch.host, " port ", launch.port, " (", describe(std::current_exception()), "); ",

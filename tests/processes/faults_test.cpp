@@ -108,6 +108,19 @@ TEST(StartUpFaults, AWrongSetOfProcessesIsNamed) {
                   {"cannot reach", "process 0 has started"});
 }
 
+// A frozen process's port accepts connections, and never answers.
+TEST(StartUpFaults, AFrozenStoreIsAnErrorAfterTheTimeout) {
+  const BusyPort frozen;
+  expect_all_fail(1, {"train", "average"},
+                  [&](int /*process*/, Variables& v) {
+                    v["RANK"] = "1";
+                    v["WORLD_SIZE"] = "2";
+                    v["MASTER_PORT"] = frozen.number();
+                    v["DETDDP_TIMEOUT"] = "1";
+                  },
+                  {"cannot reach", "does not answer"});
+}
+
 TEST(RunningFaults, AProcessThatDiesThrowsOrLeavesIsNamedAtOnce) {
   expect_others_fail("die", 0, {"process 0 died"});
   expect_others_fail("die", 2, {"process 2 died"});
