@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "distributed/deadline.h"
+#include "distributed/descriptors.h"
 #include "distributed/rendezvous.h"
 #include "support/error.h"
 #include "support/variables.h"
@@ -91,11 +92,16 @@ c10::intrusive_ptr<c10d::Backend> make_gloo_backend(const Rendezvous& rendezvous
                                                     std::chrono::milliseconds timeout) {
   const BatchSchedulingGuard scheduling;
   const auto options = ProcessGroupGloo::Options::create(timeout);
-  options->devices.push_back(open_interface(on_one_host));
+  check_descriptors(rendezvous.processes);
+  {
+    const PrivateSockets listener;
+    options->devices.push_back(open_interface(on_one_host));
+  }
   options->threads = 1;
   const auto store = join_rendezvous(rendezvous, timeout);
   try {
     const WithoutAnnouncements quiet;
+    const PrivateSockets connections;
     return with_deadline(timeout, "one of them has stalled", [store, rendezvous, options] {
       return c10::make_intrusive<ProcessGroupGloo>(store, static_cast<int>(rendezvous.process),
                                                    static_cast<int>(rendezvous.processes), options);

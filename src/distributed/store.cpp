@@ -6,6 +6,7 @@
 #include <map>
 
 #include "distributed/deadline.h"
+#include "distributed/descriptors.h"
 #include "distributed/loopback.h"
 #include "support/error.h"
 
@@ -16,9 +17,12 @@ using StorePtr = c10::intrusive_ptr<c10d::Store>;
 
 StorePtr open_tcp_store(const Launch& launch, std::chrono::milliseconds timeout) {
   const bool serves = launch.process == 0 && launch.process_0_serves_store;
+  // The server has a connection to each process besides Gloo's.
+  check_descriptors(serves ? 2 * launch.processes : 1);
   c10d::TCPStoreOptions options{
       .port = launch.port, .isServer = serves, .waitWorkers = false, .timeout = timeout};
   try {
+    const PrivateSockets sockets;
     // TCPStore listens on every interface unless it is handed a bound socket.
     if (serves && launch.host_is_loopback) {
       options.masterListenFd = listen_on(launch.host, launch.port);

@@ -108,6 +108,16 @@ TEST(StartUpFaults, AWrongSetOfProcessesIsNamed) {
                   {"cannot reach", "process 0 has started"});
 }
 
+TEST(StartUpFaults, TooFewDescriptorsAreAnErrorAndTheNumberItAsksForIsEnough) {
+  const auto with_limit = [](const std::string& limit) {
+    return run(launched(4, Arguments{"sh", "-c", "ulimit -n " + limit + "; exec \"$@\"", "sh"} +
+                               worker({"train", "average"})));
+  };
+  const std::string said = with_limit("12").err;
+  ASSERT_TRUE(mentions(said, {"file descriptors", "limit is 12", "ulimit -n"}));
+  EXPECT_EQ(with_limit(std::to_string(std::stoi(said.substr(said.find("needs ") + 6)))).status, 0);
+}
+
 // A frozen process's port accepts connections, and never answers.
 TEST(StartUpFaults, AFrozenStoreIsAnErrorAfterTheTimeout) {
   const BusyPort frozen;
@@ -127,6 +137,11 @@ TEST(RunningFaults, AProcessThatDiesThrowsOrLeavesIsNamedAtOnce) {
   expect_others_fail("die-sync", 1, {"process 1 died"});
   expect_others_fail("throw", 1, {"process 1 threw"});
   expect_others_fail("leave", 0, {"process 0 ended its Job early"});
+}
+
+TEST(RunningFaults, AChildThatOutlivesAProcessDoesNotHideItsDeath) {
+  expect_others_fail("die-after-exec", 1, {"process 1 died"});
+  expect_others_fail("die-after-fork", 0, {"process 0 died"});
 }
 
 TEST(RunningFaults, AProcessThatStallsIsNamedAfterTheTimeout) {

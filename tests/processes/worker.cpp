@@ -1,6 +1,7 @@
 // A user's program, for tests that need real processes: `test_worker SCENARIO [ARGUMENT]`.
 // Every process prints its result. FAULTY_PROCESS names the one that misbehaves.
 
+#include <unistd.h>
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 
 #include <csignal>
@@ -216,6 +217,17 @@ std::string stock(const std::string& tail) {
   return std::to_string(ddp.steps()) + " steps";
 }
 
+// Leaves a child behind that lives until the test has ended.
+void start_helper(bool executes) {
+  const std::string test = std::to_string(getppid());
+  const std::string wait = "while kill -0 " + test + "; do sleep 1; done 2>/dev/null";
+  if (executes) {
+    require(std::system((wait + " &").c_str()) == 0, "the helper's start");
+  } else if (fork() == 0) {
+    _exit(std::system(wait.c_str()));
+  }
+}
+
 std::string fault(const std::string& kind) {
   const bool faulty = detail::variable("RANK") == detail::variable("FAULTY_PROCESS");
   const auto is = [&](const char* name) { return faulty && kind == name; };
@@ -229,6 +241,10 @@ std::string fault(const std::string& kind) {
     const auto strikes = [&](const char* name) { return step == 2 && is(name); };
     if (strikes("leave")) {
       break;
+    }
+    if (strikes("die-after-exec") || strikes("die-after-fork")) {
+      start_helper(kind.ends_with("exec"));
+      std::raise(SIGKILL);
     }
     TORCH_CHECK(!strikes("throw"), "no luck");
     if (strikes("barrier")) {
