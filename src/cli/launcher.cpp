@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "cli/scratch_folder.h"
+#include "cli/watchdog.h"
 #include "support/error.h"
 
 namespace detddp::cli {
@@ -60,8 +61,6 @@ void redirect(int descriptor, const char* path, int flags) {
 
 // Runs in the new process, and returns only if the command could not be started.
 void become(Command command, std::int64_t process, const BlockedSignals& signals) {
-  // In a group of its own, so that a signal reaches a wrapper script's children, and only once.
-  setpgid(0, 0);
   command.variables["RANK"] = command.variables["LOCAL_RANK"] = std::to_string(process);
   for (const auto& [name, value] : command.variables) {
     setenv(name.c_str(), value.c_str(), /*replace=*/1);
@@ -85,11 +84,10 @@ void become(Command command, std::int64_t process, const BlockedSignals& signals
 
 class Children {
  public:
-  Children() = default;
+  explicit Children(const std::filesystem::path& scratch) : watchdog_(scratch) {}
   ~Children() {
-    signal(SIGKILL);
     for (const auto& child : running_) {
-      waitpid(child.first, nullptr, 0);
+      collect(child.first);
     }
   }
   Children(const Children&) = delete;
@@ -104,6 +102,9 @@ class Children {
     const pid_t child = pipe2(pipe.data(), O_CLOEXEC) == 0 ? fork() : -1;
     int error = errno;
     if (child == 0) {
+      // In a session of its own, so that a signal reaches a wrapper script's children, only once.
+      setsid();
+      watchdog_.watch(getpid());
       if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent) {
         become(command, process, signals);
       }
@@ -137,8 +138,7 @@ class Children {
       if (waitid(P_PID, child.first, &end, WEXITED | WNOHANG | WNOWAIT) != 0 || end.si_pid == 0) {
         return false;
       }
-      kill(-child.first, SIGKILL);  // Its own children, while the group's id is still its.
-      waitpid(child.first, nullptr, 0);
+      collect(child.first);
       if (end.si_code != CLD_EXITED) {
         failure = concat("process ", child.second, " was ended by signal ", end.si_status, " (",
                          strsignal(end.si_status), ")");
@@ -151,6 +151,13 @@ class Children {
   }
 
  private:
+  void collect(pid_t child) const {
+    kill_session(child);  // Before the wait, while the session's id is still its.
+    watchdog_.forget(child);
+    waitpid(child, nullptr, 0);
+  }
+
+  Watchdog watchdog_;
   std::map<pid_t, std::int64_t> running_;
 };
 
@@ -165,7 +172,7 @@ void run_job(const Command& command) {
   launched.variables["DETDDP_STORE_FILE"] = scratch.path() / "store";
   launched.variables["GLOO_SOCKET_IFNAME"] = "lo";
 
-  Children children;
+  Children children(scratch.path());
   for (std::int64_t process = 0; process < command.processes; ++process) {
     children.start(launched, process, signals);
   }

@@ -206,6 +206,18 @@ TEST(RunCommand, LeavesNoProcessWhenItIsKilled) {
   expect_all_gone(launcher.finish().out);
 }
 
+// `timeout` moves its command to another process group.
+TEST(RunCommand, LeavesNoneOfAWrappersChildrenWhenItIsKilled) {
+  const ScratchFolder folder;
+  Process launcher(
+      launched(2,
+               {"sh", "-c", "sleep 900 & timeout 900 sh -c \"echo $! \\$$; exec sleep 900\"; :"}),
+      {{"TMPDIR", folder.path()}});
+  ASSERT_TRUE(launcher.wait_for("\n", 2));
+  launcher.signal(SIGKILL);
+  expect_all_gone(launcher.finish().out);
+}
+
 TEST(RunCommand, RefusesBadArguments) {
   for (const Arguments& command :
        {launched(0, {"true"}), launched(2, {}), launched(2, {"no-such-program"})}) {
