@@ -13,6 +13,7 @@
 #include "distributed/sigpipe_block.h"
 #include "distributed/store.h"
 #include "runtime/devices.h"
+#include "runtime/openmp.h"
 #include "support/error.h"
 #include "support/variables.h"
 #include "trace/environment.h"
@@ -111,6 +112,7 @@ JobOptions checked_options(JobOptions options) {
   check_range("Job: replicas", options.replicas(), 1, JobOptions::kMaxReplicas);
   check_range("Job: threads", options.threads().value_or(1), 1, JobOptions::kMaxThreads);
   check_range("Job: intra_op_threads", options.intra_op_threads(), 1, JobOptions::kMaxThreads);
+  check_openmp_limits(options.intra_op_threads());
   check_range("Job: bucket_bytes", options.bucket_bytes(), 1024, kMaxBytes);
   check_range("Job: cache_bytes", options.cache_bytes(), 0, kMaxBytes);
   check_range("Job: timeout, in ms,", options.timeout().count(), 1, kMaxTimeoutSeconds * 1000);

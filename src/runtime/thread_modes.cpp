@@ -2,39 +2,21 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
-#include <dlfcn.h>
+
+#include "runtime/openmp.h"
 
 namespace detddp::detail {
-namespace {
-
-// Looked up at run time, to reach whichever OpenMP and MKL this LibTorch was linked with.
-template <typename Function>
-Function* loaded(const char* name) {
-  return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
-}
-
-void set_openmp_threads(int threads) {
-  static auto* const set = loaded<void(int)>("omp_set_num_threads");
-  if (set != nullptr) {
-    set(threads);
-  }
-}
-
-int exchange_mkl_threads(int threads) {
-  static auto* const exchange = loaded<int(int)>("MKL_Set_Num_Threads_Local");
-  return exchange != nullptr ? exchange(threads) : 0;
-}
-
-}  // namespace
 
 // get_num_threads also runs LibTorch's lazy set-up of the thread, which would undo the pin.
 IntraOpPin::IntraOpPin(std::int64_t threads) : outer_openmp_(at::get_num_threads()) {
   set_openmp_threads(static_cast<int>(threads));
+  outer_dynamic_ = exchange_openmp_dynamic(false);
   outer_mkl_ = exchange_mkl_threads(static_cast<int>(threads));
 }
 
 IntraOpPin::~IntraOpPin() {
   set_openmp_threads(outer_openmp_);
+  exchange_openmp_dynamic(outer_dynamic_);
   exchange_mkl_threads(outer_mkl_);
 }
 

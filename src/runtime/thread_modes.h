@@ -21,6 +21,7 @@ class IntraOpPin {
 
  private:
   int outer_openmp_;
+  bool outer_dynamic_ = false;
   int outer_mkl_ = 0;
 };
 

@@ -3,6 +3,8 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 
+#include "runtime/openmp.h"
+
 namespace detddp::detail {
 
 TorchSettings::TorchSettings(const JobOptions& options, bool fill_empty) : outer_(read()) {
@@ -10,9 +12,13 @@ TorchSettings::TorchSettings(const JobOptions& options, bool fill_empty) : outer
     tf32_.emplace(options.tf32());
   }
   write({.fill_empty = fill_empty, .threads = static_cast<int>(options.intra_op_threads())});
+  outer_dynamic_ = exchange_openmp_dynamic(false);
 }
 
-TorchSettings::~TorchSettings() { write(outer_); }
+TorchSettings::~TorchSettings() {
+  write(outer_);
+  exchange_openmp_dynamic(outer_dynamic_);
+}
 
 TorchSettings::Values TorchSettings::read() {
   const at::Context& context = at::globalContext();

@@ -33,6 +33,7 @@ class TorchSettings {
   static void write(const Values& values);
 
   Values outer_;
+  bool outer_dynamic_;
   /// On GPUs only.
   std::optional<Tf32Guard> tf32_;
 };

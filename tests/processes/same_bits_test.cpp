@@ -76,6 +76,18 @@ TEST(Processes, TheStockLoaderMayDrawUnevenlyAndItsDropLastIsReported) {
       mentions(run(launched(2, worker({"stock", "drop_last"}))).err, {"drop_last", "Tail::Drop"}));
 }
 
+TEST(Processes, OpenMpsVariablesKeepTheBitsOrAreRefused) {
+  const std::string expected = alone({"one-core", "2"});
+  EXPECT_NE(alone({"one-core", "1"}), expected);
+  const Arguments command = worker({"one-core", "2"});
+  EXPECT_TRUE(all_print(run(command, {{"OMP_DYNAMIC", "true"}}), 1, expected));
+  EXPECT_TRUE(all_print(run(command, {{"OMP_THREAD_LIMIT", "2"}}), 1, expected));
+  EXPECT_TRUE(mentions(run(command, {{"OMP_THREAD_LIMIT", "1"}}).err,
+                       {"intra_op_threads is 2", "OMP_THREAD_LIMIT=1", "unset"}));
+  EXPECT_TRUE(mentions(run(command, {{"OMP_MAX_ACTIVE_LEVELS", "0"}}).err,
+                       {"OMP_MAX_ACTIVE_LEVELS=0", "unset"}));
+}
+
 TEST(Launchers, TorchSlurmAndMpiVariablesAllWork) {
   const std::string expected = alone({"train", "average"});
   for (const auto& [rank, size] : {std::pair{"RANK", "WORLD_SIZE"},

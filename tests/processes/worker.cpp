@@ -217,6 +217,20 @@ std::string stock(const std::string& tail) {
   return std::to_string(ddp.steps()) + " steps";
 }
 
+// Sums long enough to be split between threads, on one core, where OMP_DYNAMIC allows one thread.
+std::string on_one_core(const std::string& intra_op_threads) {
+  cpu_set_t one{};
+  CPU_SET(sched_getcpu(), &one);
+  sched_setaffinity(0, sizeof(one), &one);
+  const Job job(layout(3, 3).intra_op_threads(std::stoi(intra_op_threads)));
+  DetDDP ddp(job, plain_net);
+  const auto [data, target] = random_examples(6);
+  const at::Tensor loss = ddp.forward_backward(
+      scatter(job, data, target),
+      [](auto& r, auto& shard) { return kClassify(r, shard) * torch::randn({1 << 20}).sum(); });
+  return digest(loss) + digest(torch::randn({1 << 20}).sum());
+}
+
 // Leaves a child behind that lives until the test has ended.
 void start_helper(bool executes) {
   const std::string test = std::to_string(getppid());
@@ -283,6 +297,7 @@ int main(int argc, char** argv) try {
       {"drop-in", test::drop_in},
       {"bad-sample", test::bad_sample},
       {"stock", test::stock},
+      {"one-core", test::on_one_core},
       {"fault", test::fault}};
   const std::vector<std::string> arguments(argv, argv + argc);
   std::cout << scenarios.at(arguments.at(1))(arguments.back()) + "\n";
