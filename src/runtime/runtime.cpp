@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ops/portable/pins.h"
+#include "runtime/cores.h"
 #include "runtime/startup.h"
 #include "support/error.h"
 #include "support/variables.h"

@@ -1,11 +1,6 @@
 #include "runtime/startup.h"
 
-#include <sched.h>
-#include <tbb/info.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 
 #include "distributed/backend_transport.h"
 #include "distributed/gloo_backend.h"
@@ -153,19 +148,6 @@ DistContext join_job(const JobOptions& options) {
   Topology topology = Topology::even(options.replicas(), group.processes());
   std::vector<c10::Device> devices = choose_devices(options, group);
   return {std::move(group), std::move(topology), std::move(devices), options.timeout()};
-}
-
-// Processes share cores if they have the same host name and may run on the same ones.
-std::int64_t share_of_cores(ProcessGroup& group) {
-  struct Cores {
-    std::array<char, 256> host;
-    cpu_set_t allowed;
-  } cores{};
-  gethostname(cores.host.data(), cores.host.size() - 1);
-  sched_getaffinity(0, sizeof(cores.allowed), &cores.allowed);
-  const std::string_view own(reinterpret_cast<const char*>(&cores), sizeof(cores));
-  const auto sharers = std::ranges::count(group.all_gather({"Job"}, own), own);
-  return std::max<std::int64_t>(1, tbb::info::default_concurrency() / sharers);
 }
 
 }  // namespace detddp::detail

@@ -19,7 +19,4 @@ Fields recipe_fields(const JobOptions& options);
 /// shares out ranks and GPUs.
 DistContext join_job(const JobOptions& options);
 
-/// This process's share of the cores that it may use. Every process calls it.
-std::int64_t share_of_cores(ProcessGroup& group);
-
 }  // namespace detddp::detail
