@@ -7,6 +7,7 @@
 
 #include "engine/sync_batchnorm.h"
 #include "ops/rejected_ops.h"
+#include "runtime/thread_modes.h"
 #include "support/error.h"
 #include "trace/hasher.h"
 
@@ -34,6 +35,8 @@ bool run_replica(Step& step, const Worker& worker, std::int64_t rank, const Step
   try {
     ReplicaContext context(step, worker, rank);
     {
+      // What a callback leaves changed must not reach the thread's next replica.
+      const KeptModes modes(step.module().runtime().options().intra_op_threads());
       const OperatorLog log(trace.operator_file(rank));
       callback(context);
     }
