@@ -55,7 +55,7 @@ class DetDDPBase {
 
   /// Runs `calls`, and treats all its `forward_backward` calls on this model as one batch: the
   /// gradient of their total loss over their total count is added to `.grad` at the end, or not
-  /// at all if `calls` throws. Returns that loss.
+  /// at all if `calls` throws. Returns that loss. Calls with grad mode off count only if all are.
   at::Tensor accumulate(const std::function<void()>& calls);
 
   /// A quicker `optimizer.step()`. Stock SGD, Adam and AdamW take one pass over their own state, on

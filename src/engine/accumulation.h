@@ -4,6 +4,7 @@
 #include <detddp/metrics.h>
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "engine/parameter_set.h"
@@ -16,14 +17,22 @@ struct ModuleGradients {
   Tensors gradients;
 };
 
-/// The totals of the steps inside one `DetDDP::accumulate`.
-struct Accumulation {
-  void add(ModuleGradients step, double scale);
-
-  std::vector<ModuleGradients> modules;
+/// The loss summed over all items of some steps, their number, and the steps' metrics.
+struct Totals {
   double loss = 0;
   double count = 0;
   Metrics metrics;
+};
+
+/// The steps inside one `DetDDP::accumulate`.
+struct Accumulation {
+  void add(ModuleGradients step, double scale);
+  /// A step without gradients, as for a held-out loss, is no part of a batch that has them.
+  Totals& totals() { return with_gradients ? *with_gradients : without_gradients; }
+
+  std::vector<ModuleGradients> modules;
+  std::optional<Totals> with_gradients;
+  Totals without_gradients;
 };
 
 // These work in place, on dense and on sparse gradients.

@@ -75,9 +75,13 @@ void commit(StepResult result) {
       }
     }
     if (std::optional<Accumulation>& accumulation = called.accumulation()) {
-      accumulation->metrics += result.metrics;
-      accumulation->loss += result.loss;
-      accumulation->count += result.count;
+      if (options.gradients && !accumulation->with_gradients) {
+        accumulation->with_gradients.emplace();
+      }
+      Totals& totals = options.gradients ? accumulation->totals() : accumulation->without_gradients;
+      totals.metrics += result.metrics;
+      totals.loss += result.loss;
+      totals.count += result.count;
       for (ModuleGradients& each : summed) {
         accumulation->add(std::move(each), *divisor);
       }
@@ -102,11 +106,12 @@ void commit(StepResult result) {
 
 void commit(ReplicatedModule& module, Accumulation accumulation) {
   const at::NoGradGuard no_grad;
-  module.metrics() = std::move(accumulation.metrics);
-  if (accumulation.count > 0) {
-    run_post_accumulate_hooks(
-        write_gradients(std::move(accumulation.modules), 1 / accumulation.count));
-  }
+  Totals& totals = accumulation.totals();
+  const Tensors written = totals.count > 0
+                              ? write_gradients(std::move(accumulation.modules), 1 / totals.count)
+                              : Tensors();
+  module.metrics() = std::move(totals.metrics);
+  run_post_accumulate_hooks(written);
 }
 
 }  // namespace detddp::detail

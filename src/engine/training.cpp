@@ -119,7 +119,7 @@ at::Tensor accumulate(ReplicatedModule& module, c10::function_ref<void()> steps)
     steps();
     accumulation = std::move(open);
   }
-  at::Tensor loss = mean_loss(accumulation.loss, accumulation.count);
+  at::Tensor loss = mean_loss(accumulation.totals().loss, accumulation.totals().count);
   commit(module, std::move(accumulation));
   return loss;
 }

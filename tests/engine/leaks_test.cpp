@@ -29,5 +29,29 @@ TEST(Leaks, EveryReplicaStartsUnderTheCallersModes) {
   }
 }
 
+TEST(Leaks, ACallWithoutGradientsIsNoPartOfAnAccumulatedBatch) {
+  const Job job(layout(3, 2));
+  DetDDP ddp(job, plain_net);
+  nn::Sequential reference = plain_net();
+  copy_state(*ddp.module(), *reference);
+  const Example batch = random_examples(6);
+  const Example held_out = random_examples(15);
+  const auto watch = [&] {
+    const torch::NoGradGuard no_grad;
+    ddp.forward_backward(scatter(job, held_out.data, held_out.target), kClassify);
+  };
+  const at::Tensor loss = ddp.accumulate([&] {
+    watch();
+    ddp.forward_backward(scatter(job, batch.data, batch.target), kClassify);
+    watch();
+  });
+  const at::Tensor expected = kClassify(reference, batch);
+  expected.backward();
+  EXPECT_TRUE(same_gradients(*ddp.module(), *reference, 1e-5));
+  EXPECT_NEAR(loss.item<double>(), expected.item<double>(), 1e-6);
+  EXPECT_NEAR(ddp.accumulate(watch).item<double>(), kClassify(reference, held_out).item<double>(),
+              1e-6);
+}
+
 }  // namespace
 }  // namespace detddp::test
