@@ -20,9 +20,10 @@ at::Tensor through_hooks(const at::Tensor& parameter, at::Tensor gradient) {
 }
 
 // Adds the gradients, times `scale` and through the parameters' hooks, to `.grad`. Returns the
-// parameters that got one.
+// parameters that got one. All hooks run first, so that one which throws leaves no gradient.
 Tensors write_gradients(std::vector<ModuleGradients> modules, double scale) {
   Tensors written;
+  Tensors terms;
   for (auto& [originals, gradients] : modules) {
     for (std::size_t index = 0; index < gradients.size(); ++index) {
       at::Tensor gradient = std::move(gradients[index]);
@@ -34,9 +35,12 @@ Tensors write_gradients(std::vector<ModuleGradients> modules, double scale) {
       if (gradient.dtype() != parameter.dtype()) {
         gradient = gradient.to(parameter.scalar_type());
       }
-      add_gradient(parameter.mutable_grad(), through_hooks(parameter, std::move(gradient)));
+      terms.push_back(through_hooks(parameter, std::move(gradient)));
       written.push_back(parameter);
     }
+  }
+  for (std::size_t index = 0; index < written.size(); ++index) {
+    add_gradient(written[index].mutable_grad(), std::move(terms[index]));
   }
   return written;
 }

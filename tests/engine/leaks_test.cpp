@@ -53,5 +53,24 @@ TEST(Leaks, ACallWithoutGradientsIsNoPartOfAnAccumulatedBatch) {
               1e-6);
 }
 
+TEST(Leaks, AHookThatThrowsLeavesNoGradient) {
+  const Job job(layout(3, 2));
+  DetDDP ddp(job, noisy_net);
+  ddp.parameters().back().register_hook(
+      [](const at::Tensor& /*sum*/) { throw Error("not finite"); });
+  const Example batch = random_examples(9);
+  const auto call = [&] {
+    ddp.forward_backward(scatter(job, batch.data, batch.target), kClassify);
+  };
+  const std::string before = digest(*ddp.module());
+  EXPECT_TRUE(refused(call, {"not finite"}));
+  EXPECT_EQ(digest(*ddp.module()), before);
+  EXPECT_EQ(ddp.steps(), 0);
+  EXPECT_TRUE(refused([&] { ddp.accumulate(call); }, {"not finite"}));
+  for (const at::Tensor& parameter : ddp.parameters()) {
+    EXPECT_FALSE(parameter.grad().defined());
+  }
+}
+
 }  // namespace
 }  // namespace detddp::test
