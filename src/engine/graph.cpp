@@ -2,6 +2,7 @@
 
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
+#include <algorithm>
 #include <string_view>
 #include <typeinfo>
 
@@ -41,6 +42,20 @@ GraphSurvey survey_graph(at::TensorList roots) {
     }
   }
   return survey;
+}
+
+bool has_half_gradients(const at::Tensor& root) {
+  if (!root.defined() || root.grad_fn() == nullptr) {
+    return root.defined() && root.scalar_type() == at::kHalf;
+  }
+  return std::ranges::any_of(survey_graph(root).nodes, [](const torch::autograd::Node* node) {
+    for (std::uint32_t input = 0; input < node->num_inputs(); ++input) {
+      if (node->input_metadata(input).dtype() == at::kHalf) {
+        return true;
+      }
+    }
+    return false;
+  });
 }
 
 }  // namespace detddp::detail

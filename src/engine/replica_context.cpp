@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engine/graph.h"
+#include "engine/tensor_spec.h"
 #include "support/error.h"
 
 namespace detddp::detail {
@@ -126,8 +127,11 @@ void ReplicaContext::backward_for_others(at::Tensor loss) {
 void ReplicaContext::reduce_gradient(const Use& use, std::size_t parameter) {
   // Which sums this triggers depends on the layout.
   const OperatorLog mute;
-  use.module->gradient_sync().add(worker_->index, rank_, parameter,
-                                  use.copy->take_gradient(parameter), report());
+  at::Tensor gradient = use.copy->take_gradient(parameter);
+  if (gradient_scale_ != 1 && gradient.defined()) {
+    gradient = gradient.to(sum_type(gradient.scalar_type())) * gradient_scale_;
+  }
+  use.module->gradient_sync().add(worker_->index, rank_, parameter, std::move(gradient), report());
 }
 
 void ReplicaContext::refuse_leaf(const at::Tensor& leaf) const {

@@ -52,6 +52,8 @@ class ReplicaContext {
   /// Notes the autograd node of a collective, by a scalar result of it.
   void add_collective_node(at::Tensor result) { collective_nodes_.push_back(std::move(result)); }
 
+  /// The gradients of the copies' leaves are to be multiplied by `scale`, in their `sum_type`.
+  void scale_gradients(double scale) { gradient_scale_ = scale; }
   /// Runs backward into the copies' leaves and `inputs`, at most once. Throws `Error` if the graph
   /// reaches another trainable leaf that outlives it, whose gradient would be lost.
   void backward(Tensors roots, const Tensors& seeds, const Tensors& inputs, bool keep_graph);
@@ -89,6 +91,7 @@ class ReplicaContext {
   std::map<std::string, at::Tensor> metrics_;
   Tensors collective_nodes_;
   std::int64_t gathers_ = 0;
+  double gradient_scale_ = 1;
 };
 
 }  // namespace detddp::detail

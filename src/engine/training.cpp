@@ -10,6 +10,7 @@
 #include "engine/commit.h"
 #include "engine/early_stop.h"
 #include "engine/executor.h"
+#include "engine/graph.h"
 #include "support/error.h"
 #include "support/numbers.h"
 
@@ -56,9 +57,32 @@ at::Tensor weighted(const at::Tensor& loss, double weight) {
                        : loss.detach().reshape({}).to(at::kDouble) * weight;
 }
 
+// A sum over many items for each sample would overflow float16 on its way back. So the loss is
+// divided by this power of two, and the gradients are multiplied by it again in float32.
+double loss_scale(ReplicaContext& context, const Loss& loss) {
+  const double items = loss.count / static_cast<double>(context.rows().size());
+  const double own =
+      items >= 2 && has_half_gradients(loss.value) ? std::ldexp(1, std::ilogb(items)) : 1;
+  if (!context.module().has_collectives()) {
+    return own;
+  }
+  // Gradients pass between these replicas, so all need one scale.
+  const auto largest = [](std::span<Partial<at::Tensor>> scales) {
+    return Tensors{tree_sum(scales, [](const at::Tensor& left, const at::Tensor& right) {
+      return left.maximum(right);
+    })};
+  };
+  return ReplicaContext::all_gather("its loss", scalar(own), largest).front().item<double>();
+}
+
 // Records the shard's loss, and differentiates its sum over items, divided by `divisor`.
-void train_on(ReplicaContext& context, Loss loss, double divisor, bool gradients) {
+void train_on(ReplicaContext& context, Loss loss, double divisor, bool by_samples, bool gradients) {
   check_loss(loss);
+  if (gradients && !by_samples) {
+    const double scale = loss_scale(context, loss);
+    context.scale_gradients(scale);
+    divisor *= scale;
+  }
   if (loss.count == 0) {
     context.backward_for_others(std::move(loss.value));
     return;
@@ -90,7 +114,7 @@ at::Tensor forward_backward(ReplicatedModule& module, const BatchShape& shape, b
   options.training = options.gradients = at::GradMode::is_enabled();
   options.buffers = true;
   // A count of samples is known beforehand, which saves a pass over the gradients afterwards.
-  // Other counts are not. A power of two near that one costs no bit, and keeps float16 in range.
+  // Other counts are not. A power of two near that one costs no bit.
   const auto samples = static_cast<std::uint64_t>(shape.size);
   const auto divisor = static_cast<double>(by_samples ? samples : std::bit_ceil(samples));
   options.loss_divisor = divisor;
@@ -99,7 +123,7 @@ at::Tensor forward_backward(ReplicatedModule& module, const BatchShape& shape, b
   }
 
   StepResult result = Executor(module.runtime()).run(module, options, [&](ReplicaContext& context) {
-    train_on(context, loss_of(context), divisor, options.gradients);
+    train_on(context, loss_of(context), divisor, by_samples, options.gradients);
   });
   at::Tensor loss = mean_loss(result.loss, result.count);
   commit(std::move(result));

@@ -72,5 +72,27 @@ TEST(Leaks, AHookThatThrowsLeavesNoGradient) {
   }
 }
 
+// The counts differ, so each shard would choose another scale; with gathers they must share one.
+TEST(Leaks, ALargeCountDoesNotOverflowFloat16) {
+  for (const bool gathers : {false, true}) {
+    const Job job(layout(3, 2));
+    DetDDP ddp(job, plain_net, DetDDPOptions().gathers(gathers));
+    nn::Sequential reference = plain_net();
+    ddp.module()->to(torch::kHalf);
+    copy_state(*ddp.module(), *reference);
+    const Example batch = random_examples(6);
+    ddp.forward_backward(
+        scatter(job, batch.data.to(torch::kHalf), batch.target), [&](auto& replica, auto& shard) {
+          at::Tensor output = replica->forward(shard.data);
+          output = gathers ? replica.gather(output) : output;
+          return Loss::mean(output.square().mean(), std::int64_t{1} << (20 + replica.rank()));
+        });
+    const at::Tensor squares = reference->forward(batch.data).square();
+    (gathers ? squares.mean() : squares.view({3, -1}).mean(1).dot(torch::tensor({1., 2., 4.}) / 7))
+        .backward();
+    EXPECT_TRUE(same_gradients(*ddp.module(), *reference, 1e-2)) << gathers;
+  }
+}
+
 }  // namespace
 }  // namespace detddp::test
