@@ -1,5 +1,6 @@
 #include "engine/graph.h"
 
+#include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 #include <algorithm>
@@ -14,15 +15,21 @@ GraphSurvey survey_graph(at::TensorList roots) {
 
   GraphSurvey survey;
   std::vector<const Node*> pending;
-  const auto reach = [&](const Node* node) {
-    if (node != nullptr && survey.nodes.insert(node).second) {
-      pending.push_back(node);
+  const auto reach = [&](const torch::autograd::Edge& edge) {
+    const Node* node = edge.function.get();
+    if (node == nullptr || !survey.nodes.insert(node).second) {
+      return;
+    }
+    pending.push_back(node);
+    // CppNode is a template, so it has no one type to compare with.
+    if (std::string_view(typeid(*node).name()).starts_with("N5torch8autograd7CppNode")) {
+      survey.custom_functions.push_back(edge);
     }
   };
   // These keep the node of a root that is itself a leaf alive.
   std::vector<torch::autograd::Edge> edges;
   for (const at::Tensor& root : roots) {
-    reach(edges.emplace_back(torch::autograd::impl::gradient_edge(root)).function.get());
+    reach(edges.emplace_back(torch::autograd::impl::gradient_edge(root)));
   }
 
   while (!pending.empty()) {
@@ -34,14 +41,24 @@ GraphSurvey survey_graph(at::TensorList roots) {
       }
       continue;
     }
-    // CppNode is a template, so it has no one type to compare with.
-    survey.has_custom_functions |=
-        std::string_view(typeid(node).name()).starts_with("N5torch8autograd7CppNode");
-    for (const torch::autograd::Edge& edge : node.next_edges()) {
-      reach(edge.function.get());
-    }
+    std::ranges::for_each(node.next_edges(), reach);
   }
   return survey;
+}
+
+void backward_into(const GraphSurvey& graph, at::TensorList roots, at::TensorList seeds,
+                   bool keep_graph) {
+  const auto append = [](torch::autograd::edge_list edges, at::TensorList tensors) {
+    std::ranges::transform(tensors, std::back_inserter(edges),
+                           torch::autograd::impl::gradient_edge);
+    return edges;
+  };
+  if (const auto ends = append(graph.custom_functions, graph.leaves); !ends.empty()) {
+    torch::autograd::Engine::get_default_engine().execute(append({}, roots), seeds.vec(),
+                                                          keep_graph,
+                                                          /*create_graph=*/false,
+                                                          /*accumulate_grad=*/true, ends);
+  }
 }
 
 bool has_half_gradients(const at::Tensor& root) {

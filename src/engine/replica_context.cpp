@@ -173,7 +173,7 @@ void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors
   // travel while backward goes on. Waiting gives the same bits.
   const bool is_last = rank_ + 1 == worker_->ranks.end;
   for (const Use& use : uses_) {
-    if (!graph.has_custom_functions) {
+    if (graph.custom_functions.empty()) {
       use.copy->set_gradient_hook([this, &use, is_last](std::size_t parameter) {
         reduce_gradient(use, parameter);
         if (is_last) {
@@ -186,12 +186,13 @@ void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   if (foreign.empty()) {
     torch::autograd::backward(roots, seeds, keep_graph);
-  } else if (!graph.leaves.empty()) {
-    torch::autograd::backward(roots, seeds, keep_graph, /*create_graph=*/false, graph.leaves);
+  } else {
+    backward_into(graph, roots, seeds, keep_graph);
   }
 
   // A leaf that dies with the graph was the replica's temporary, as in a gradient penalty.
   roots.clear();
+  graph.custom_functions.clear();
   for (const WeakTensor& leaf : foreign) {
     if (auto alive = leaf.lock(); alive) {
       refuse_leaf(at::Tensor(std::move(alive)));

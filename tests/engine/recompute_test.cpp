@@ -1,0 +1,84 @@
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/autocast_mode.h>
+
+#include "support/checks.h"
+#include "support/models.h"
+
+namespace detddp::test {
+namespace {
+
+using torch::autograd::AutogradContext;
+using Block = std::function<at::Tensor(nn::SequentialImpl&, const at::Tensor&)>;
+
+// Checkpointing as people write it by hand, with a backward pass inside the backward pass.
+struct Reentrant : torch::autograd::Function<Reentrant> {
+  static at::Tensor forward(AutogradContext* ctx, const at::Tensor& input,
+                            nn::SequentialImpl* block) {
+    ctx->save_for_backward({input});
+    ctx->saved_data["block"] = reinterpret_cast<std::int64_t>(block);
+    ctx->saved_data["state"] = at::detail::getDefaultCPUGenerator().get_state();
+    return block->forward(input);
+  }
+
+  static std::vector<at::Tensor> backward(AutogradContext* ctx,
+                                          const std::vector<at::Tensor>& gradients) {
+    at::Generator generator = at::detail::getDefaultCPUGenerator();
+    const at::Tensor now = generator.get_state();
+    generator.set_state(ctx->saved_data["state"].toTensor());
+    const torch::AutoGradMode on(true);
+    const at::Tensor input = ctx->get_saved_variables()[0].detach().requires_grad_();
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    reinterpret_cast<nn::SequentialImpl*>(ctx->saved_data["block"].toInt())
+        ->forward(input)
+        .backward(gradients[0]);
+    generator.set_state(now);
+    return {input.grad(), {}};
+  }
+};
+
+struct TwoBlocks : nn::Module {
+  TwoBlocks(nn::Sequential (*make)(), Block how)
+      : first(register_module("first", make())),
+        second(register_module("second", make())),
+        run(std::move(how)) {}
+
+  at::Tensor forward(const at::Tensor& input) {
+    return torch::dropout(run(*second, run(*first, input).repeat({1, 2})), 0.2, true);
+  }
+
+  nn::Sequential first;
+  nn::Sequential second;
+  Block run;
+};
+
+// The digest of the gradients and buffers after a step of each form.
+std::string train_blocks(const JobOptions& options, nn::Sequential (*make)(), const Block& block) {
+  const Job job(options);
+  DetDDP ddp(job, [&] { return std::make_shared<TwoBlocks>(make, block); });
+  const auto [data, target] = random_examples(20);
+  ddp.forward_backward(scatter(job, data, target), [](auto& replica, const Example& shard) {
+    return Loss::mean(kClassify(replica, shard), replica.rank());
+  });
+  nn::functional::cross_entropy(ddp.forward(data), target).backward();
+  std::string result = digest(*ddp.module());
+  for (const at::Tensor& parameter : ddp.parameters()) {
+    result += digest(parameter.grad());
+  }
+  return result;
+}
+
+at::Tensor directly(nn::SequentialImpl& block, const at::Tensor& input) {
+  return block.forward(input);
+}
+
+at::Tensor by_hand(nn::SequentialImpl& block, const at::Tensor& input) {
+  return Reentrant::apply(input.requires_grad() ? input : input.detach().requires_grad_(), &block);
+}
+
+TEST(Recompute, AHandWrittenFirstBlockGetsItsGradient) {
+  EXPECT_EQ(train_blocks(layout(4, 2), plain_net, by_hand),
+            train_blocks(layout(4, 1), plain_net, directly));
+}
+
+}  // namespace
+}  // namespace detddp::test
