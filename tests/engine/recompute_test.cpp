@@ -80,5 +80,34 @@ TEST(Recompute, AHandWrittenFirstBlockGetsItsGradient) {
             train_blocks(layout(4, 1), plain_net, directly));
 }
 
+nn::Sequential dropout_net() {
+  return nn::Sequential(nn::Linear(kFeatures, 40), nn::Dropout(0.5), nn::Linear(40, kClasses));
+}
+
+TEST(Recompute, TheDefaultGeneratorsStateRestoresAReplicasMasks) {
+  const std::string expected = train_blocks(layout(4, 1), dropout_net, directly);
+  for (const std::int64_t threads : {1, 4}) {
+    EXPECT_EQ(train_blocks(layout(4, threads), dropout_net, by_hand), expected);
+  }
+  EXPECT_NE(train_blocks(layout(4, 1, /*seed=*/2), dropout_net, by_hand), expected);
+}
+
+TEST(Recompute, AStateSavedInAScopeIsAlsoAStockState) {
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  const at::Tensor stock = generator.get_state();
+  const RandomScope scope(StreamKey{.seed = 3});
+  const at::Tensor state = generator.get_state();
+  const at::Generator clone = generator.clone();
+  const at::Tensor drawn = torch::randn({5});
+  EXPECT_FALSE(same_bits(torch::randn({5}), drawn));
+  for (const at::Tensor& saved : {state, clone.get_state()}) {
+    generator.set_state(saved);
+    EXPECT_TRUE(same_bits(torch::randn({5}), drawn));
+  }
+  at::Generator other = at::detail::createCPUGenerator();
+  other.set_state(state);
+  EXPECT_TRUE(same_bits(other.get_state(), stock));
+}
+
 }  // namespace
 }  // namespace detddp::test

@@ -12,6 +12,7 @@
 
 #include "device/accelerator.h"
 #include "ops/overrides.h"
+#include "ops/random/default_generator.h"
 #include "ops/random/gpu_dropout.h"
 #include "ops/random/own_ops.h"
 #include "ops/random/stream.h"
@@ -161,6 +162,7 @@ at::Tensor copy_back(const at::Tensor& from, const at::Tensor& to) {
 }
 
 bool register_hooks() {
+  install_default_generator();
   for (const c10::OperatorHandle& op : overridable_operators()) {
     if (is_routed(op)) {
       add_override(op, Route(op));
