@@ -2,10 +2,12 @@
 
 // Views of a tensor's memory, for kernels that work on flat arrays.
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
 
 #include <cstddef>
 #include <cstring>
+#include <functional>
 #include <span>
 
 namespace detddp::detail {
@@ -14,6 +16,17 @@ namespace detddp::detail {
 template <typename T>
 std::span<T> elements(const at::Tensor& tensor) {
   return {static_cast<T*>(tensor.data_ptr()), tensor.nbytes() / sizeof(T)};
+}
+
+/// From a strided tensor's first element to its last, on its device.
+inline std::span<const std::byte> memory_of(const at::Tensor& tensor) {
+  return {static_cast<const std::byte*>(tensor.const_data_ptr()),
+          at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize())};
+}
+
+inline bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
+  return !a.empty() && !b.empty() && std::less()(a.data(), b.data() + b.size()) &&
+         std::less()(b.data(), a.data() + a.size());
 }
 
 /// Whether equal indices of two tensors of one shape lie at equal offsets.
