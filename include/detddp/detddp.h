@@ -13,6 +13,7 @@
 #include <detddp/loss.h>
 #include <detddp/metrics.h>
 #include <detddp/random_scope.h>
+#include <detddp/recompute.h>
 #include <detddp/replica.h>
 #include <detddp/sampler.h>
 #include <detddp/stop_signal.h>

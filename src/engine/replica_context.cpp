@@ -109,6 +109,12 @@ Tensors ReplicaContext::all_gather(const std::string& name, at::Tensor value,
   return group->all_gather(current_replica->rank_, name, std::move(value), combine);
 }
 
+bool ReplicaContext::drop_collective_nodes_after(std::size_t count) {
+  const bool had_more = collective_nodes_.size() > count;
+  collective_nodes_.resize(count);
+  return had_more;
+}
+
 void ReplicaContext::backward_for_others(at::Tensor loss) {
   Tensors anchors = std::exchange(collective_nodes_, {});
   if (!anchors.empty() && loss.requires_grad()) {

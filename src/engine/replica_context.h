@@ -51,6 +51,9 @@ class ReplicaContext {
   std::int64_t count_gather() { return ++gathers_; }
   /// Notes the autograd node of a collective, by a scalar result of it.
   void add_collective_node(at::Tensor result) { collective_nodes_.push_back(std::move(result)); }
+  std::size_t collective_nodes() const { return collective_nodes_.size(); }
+  /// Returns whether there were more than `count`.
+  bool drop_collective_nodes_after(std::size_t count);
 
   /// The gradients of the copies' leaves are to be multiplied by `scale`, in their `sum_type`.
   void scale_gradients(double scale) { gradient_scale_ = scale; }

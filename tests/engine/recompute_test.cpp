@@ -109,5 +109,66 @@ TEST(Recompute, AStateSavedInAScopeIsAlsoAStockState) {
   EXPECT_TRUE(same_bits(other.get_state(), stock));
 }
 
+at::Tensor recomputed(nn::SequentialImpl& block, const at::Tensor& input) {
+  return recompute([&block](const at::Tensor& x) { return block.forward(x); }, input);
+}
+
+TEST(Recompute, GivesTheBitsOfAPlainCallWithDropoutAndBatchNorm) {
+  for (const BatchNormPolicy policy : {BatchNormPolicy::Average, BatchNormPolicy::Sync}) {
+    const std::string expected = train_blocks(layout(4, 1).batchnorm(policy), noisy_net, directly);
+    for (const std::int64_t threads : {1, 3}) {
+      EXPECT_EQ(train_blocks(layout(4, threads).batchnorm(policy), noisy_net, recomputed),
+                expected);
+    }
+  }
+}
+
+TEST(Recompute, FreesTheActivations) {
+  const at::Tensor weight = torch::ones({3}, torch::requires_grad());
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> activations;
+  const at::Tensor result = recompute([&] {
+    const at::Tensor hidden = weight.exp();
+    activations.push_back(hidden.storage().getWeakStorageImpl());
+    return hidden.square().sum();
+  });
+  EXPECT_TRUE(activations.at(0).expired());
+  result.backward();
+  EXPECT_TRUE(activations.at(1).expired());
+  EXPECT_TRUE(close_to(weight.grad(), 2 * (2 * weight).exp(), 1e-6));
+}
+
+// Outside a job, nested, under autocast, with a captured activation and every kind of argument.
+TEST(Recompute, MatchesPlainLibTorchOnAnAwkwardFunction) {
+  const auto gradient = [](const auto& call) {
+    torch::manual_seed(1);
+    const at::Tensor weight = torch::randn({4, 4}, torch::requires_grad());
+    const at::Tensor captured = weight.tanh();
+    const auto function = [&](const at::Tensor& x, const at::Tensor& none, double p) {
+      const at::Tensor y =
+          call([&, p](const at::Tensor& z) { return torch::dropout(z.mm(captured), p, true); }, x);
+      return std::tuple(y.mm(weight), none, y.argmax(), x);
+    };
+    at::autocast::set_autocast_enabled(at::kCPU, true);
+    const auto [a, none, index, b] = call(function, weight.sin(), at::Tensor(), 0.5);
+    at::autocast::set_autocast_enabled(at::kCPU, false);
+    at::autocast::clear_cache();
+    EXPECT_FALSE(none.defined());
+    (a.to(torch::kFloat).sum() + (b * captured).sum() + index).backward();
+    return torch::cat({weight.grad().flatten(), torch::rand({4})});
+  };
+  EXPECT_TRUE(close_to(gradient([](auto f, auto... x) { return recompute(f, x...); }),
+                       gradient([](auto f, auto... x) { return f(x...); }), 1e-2));
+}
+
+TEST(Recompute, RefusesAFunctionThatChangesAndASecondDerivative) {
+  const at::Tensor weight = torch::ones({3}, torch::requires_grad());
+  int calls = 0;
+  EXPECT_TRUE(refused([&] { recompute([&] { return weight.sum() * ++calls; }).backward(); },
+                      {"another result the second time"}));
+  EXPECT_TRUE(refused(
+      [&] { recompute([&] { return weight.sum(); }).backward({}, true, /*create_graph=*/true); },
+      {"no second derivative"}));
+}
+
 }  // namespace
 }  // namespace detddp::test
