@@ -112,6 +112,26 @@ ModuleParts build_like(const ModuleParts& original, const Factory& factory) {
   return parts;
 }
 
+void refuse_reuse(const ModuleParts& copy, std::unordered_set<const void*>& earlier) {
+  std::unordered_set<const void*> own;
+  const auto add = [&](const void* part, const std::string& name) {
+    if (earlier.contains(part)) {
+      fail("DetDDP: the factory returned the same ", name.empty() ? "module" : '"' + name + '"',
+           " twice, and threads would race on it; it must build new parts on every call");
+    }
+    own.insert(part);
+  };
+  for (const auto& [name, module] : copy.modules) {
+    add(module.get(), name);
+  }
+  for (const auto* list : {&copy.parameters, &copy.buffers}) {
+    for (const auto& [name, tensor] : *list) {
+      add(tensor.unsafeGetTensorImpl(), name);
+    }
+  }
+  earlier.merge(own);
+}
+
 std::optional<ModuleParts> clone_of(const ModuleParts& original, std::string& obstacle) {
   ModulePtr module;
   try {

@@ -107,6 +107,9 @@ ModuleAdapter::Replication NnModuleAdapter::replicate(c10::Device device) const 
     return {.obstacle = concat("the module ", root().name(), " ", obstacle),
             .remedy = "pass a factory, as in DetDDP(job, [] { return Net(); })"};
   }
+  if (factory_) {
+    refuse_reuse(*copy, parts_of_copies_);
+  }
   if (!device.is_cpu()) {
     copy->root()->to(device);
   }

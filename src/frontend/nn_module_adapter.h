@@ -35,6 +35,7 @@ class NnModuleAdapter final : public ModuleAdapter {
 
   ModuleParts parts_;
   Factory factory_;
+  mutable std::unordered_set<const void*> parts_of_copies_;
   std::vector<at::Tensor> sparse_weights_;
   std::optional<ScriptState> script_;
   /// By module: its `weight_member`, and then that one's tensor, its children and its parameters.

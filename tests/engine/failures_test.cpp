@@ -142,6 +142,8 @@ TEST_F(Mistakes, AFactoryThatBuildsAnotherModelIsRefused) {
     return nn::Sequential(nn::Linear(kFeatures, 40), nn::Tanh(), last);
   };
   EXPECT_TRUE(refused(wrap([&] { return model; }), {"shares"}));
+  const nn::Linear spare(40, kClasses);
+  EXPECT_TRUE(refused(wrap([&] { return net(spare); }), {"the same \"2\" twice", "new parts"}));
   EXPECT_TRUE(refused(wrap([] { return nullptr; }), {"empty"}));
   EXPECT_TRUE(refused(wrap([&] { return net(nn::Linear(40, 9)); }), {"\"2.weight\"", "[9, 40]"}));
   EXPECT_TRUE(
