@@ -74,6 +74,7 @@ ModuleReplica::ModuleReplica(ModuleAdapter& original, const ParameterSet& origin
     for (const at::Tensor& leaf : leaves_[parameter]) {
       parameter_of_.emplace(leaf.unsafeGetTensorImpl(), parameter);
       if (!is_original()) {
+        views_.add(leaf, originals.parameters()[parameter].tensor, values.parameters()[parameter]);
         // A factory may have registered the user's hooks, which run once, on the sum.
         torch::autograd::impl::clear_hooks(leaf);
         torch::autograd::impl::set_post_acc_grad_hooks(
@@ -82,6 +83,9 @@ ModuleReplica::ModuleReplica(ModuleAdapter& original, const ParameterSet& origin
                       : nullptr);
       }
     }
+  }
+  for (std::size_t buffer = 0; buffer < buffers_.size(); ++buffer) {
+    views_.add(buffers_[buffer], originals.buffers()[buffer].tensor, values.buffers()[buffer]);
   }
   follow_parameters();
 }
@@ -92,6 +96,7 @@ std::optional<std::size_t> ModuleReplica::parameter_of(const at::Tensor& leaf) c
 }
 
 void ModuleReplica::follow_parameters() {
+  views_.refresh();
   for (std::size_t parameter = 0; parameter < leaves_.size(); ++parameter) {
     const at::Tensor& original = originals_->parameters()[parameter].tensor;
     for (const at::Tensor& leaf : leaves_[parameter]) {

@@ -12,6 +12,7 @@
 
 #include "engine/device_parameters.h"
 #include "engine/replica_buffers.h"
+#include "engine/stored_views.h"
 
 namespace detddp::detail {
 
@@ -67,6 +68,7 @@ class ModuleReplica {
   std::vector<Tensors> leaves_;
   ska::flat_hash_map<const void*, std::size_t> parameter_of_;
   ReplicaBuffers buffers_;
+  StoredViews views_;
 
   // From `begin` to `end`:
   std::function<void(std::size_t parameter)> gradient_hook_;
