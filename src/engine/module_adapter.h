@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,8 @@ class ModuleAdapter {
 
   /// Throws `Error` if the module has changed in a way that its copies cannot follow.
   virtual void check_structure() const = 0;
+  /// Gives the copies the settings that have changed since the last call, such as a dropout rate.
+  virtual void pass_on_options(std::span<ModuleAdapter* const> copies) = 0;
   /// A module on `device` that has the same names and shares no tensor with this one. Its values
   /// do not matter.
   virtual Replication replicate(c10::Device device) const = 0;

@@ -130,6 +130,13 @@ void ReplicatedModule::make_copies(const Generator& stream) {
 void ReplicatedModule::prepare_step() {
   module_->check_structure();
   originals_->check_devices();
+  c10::SmallVector<ModuleAdapter*, 16> copies;
+  for (const auto& copy : copies_) {
+    if (!copy->is_original()) {
+      copies.push_back(&copy->module());
+    }
+  }
+  module_->pass_on_options(copies);
   std::ranges::for_each(std::span(by_device_).subspan(1), &DeviceParameters::refresh);
 }
 

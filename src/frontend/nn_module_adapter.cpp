@@ -29,6 +29,24 @@ std::vector<const void*> members_of(const Module& module, const at::Tensor* weig
   return members;
 }
 
+template <typename Visit>
+void if_embedding(const NamedModule& layer, const Visit& visit) {
+  if (const auto* embedding = layer.module->as<torch::nn::Embedding>()) {
+    visit(*embedding);
+  } else if (const auto* bag = layer.module->as<torch::nn::EmbeddingBag>()) {
+    visit(*bag);
+  }
+}
+
+void refuse_max_norm(const NamedModule& layer) {
+  if_embedding(layer, [&](const auto& embedding) {
+    if (embedding.options.max_norm()) {
+      fail("DetDDP: the embedding \"", layer.name, "\" has max_norm, so its forward writes to ",
+           "weights that the replicas share; drop the option, and renorm_ them after each step");
+    }
+  });
+}
+
 }  // namespace
 
 NnModuleAdapter::NnModuleAdapter(ModuleParts parts, Factory factory)
@@ -38,25 +56,17 @@ NnModuleAdapter::NnModuleAdapter(ModuleParts parts, Factory factory)
     script_.emplace(adapter->script(), /*tensor_writes=*/false);
   }
   for (const NamedModule& layer : parts_.modules) {
-    inspect_as<torch::nn::EmbeddingImpl>(layer);
-    inspect_as<torch::nn::EmbeddingBagImpl>(layer);
+    refuse_max_norm(layer);
+    if_embedding(layer, [&](const auto& embedding) {
+      if (embedding.options.sparse()) {
+        sparse_weights_.push_back(embedding.weight);
+      }
+    });
+    if (const auto options = LayerOptions::of(*layer.module)) {
+      options_.push_back({members_.size(), *options, {}});
+    }
     weight_members_.push_back(weight_member(*layer.module));
     members_.push_back(members_of(*layer.module, weight_members_.back()));
-  }
-}
-
-template <typename Embedding>
-void NnModuleAdapter::inspect_as(const NamedModule& layer) {
-  const auto* embedding = layer.module->as<Embedding>();
-  if (embedding == nullptr) {
-    return;
-  }
-  if (embedding->options.max_norm()) {
-    fail("DetDDP: the embedding \"", layer.name, "\" has max_norm, so its forward writes to ",
-         "weights that the replicas share; drop the option, and renorm_ them after each step");
-  }
-  if (embedding->options.sparse()) {
-    sparse_weights_.push_back(embedding->weight);
   }
 }
 
@@ -96,6 +106,21 @@ void NnModuleAdapter::check_structure() const {
            name.empty() ? "the module" : concat('"', name, '"'),
            " was added, removed or replaced after wrapping; wrap the changed module anew");
     }
+  }
+}
+
+// Only on a change, since a callback may have set the copies' options itself.
+void NnModuleAdapter::pass_on_options(std::span<ModuleAdapter* const> copies) {
+  for (auto& [index, options, passed_on] : options_) {
+    if (std::ranges::equal(options.bytes, passed_on)) {
+      continue;
+    }
+    refuse_max_norm(parts_.modules[index]);
+    for (ModuleAdapter* copy : copies) {
+      options.copy(*parts_.modules[index].module,
+                   *static_cast<NnModuleAdapter*>(copy)->parts_.modules[index].module);
+    }
+    passed_on.assign(options.bytes.begin(), options.bytes.end());
   }
 }
 

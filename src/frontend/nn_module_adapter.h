@@ -5,6 +5,7 @@
 
 #include "engine/module_adapter.h"
 #include "frontend/copy_source.h"
+#include "frontend/layer_options.h"
 #include "frontend/module_parts.h"
 #include "frontend/script_state.h"
 
@@ -27,17 +28,23 @@ class NnModuleAdapter final : public ModuleAdapter {
   std::vector<bool> modes() const override;
   void set_modes(const std::vector<bool>& training) override;
   void check_structure() const override;
+  void pass_on_options(std::span<ModuleAdapter* const> copies) override;
   Replication replicate(c10::Device device) const override;
 
  private:
-  template <typename Embedding>
-  void inspect_as(const NamedModule& layer);
+  struct FollowedOptions {
+    std::size_t module;
+    LayerOptions options;
+    /// The bytes that the copies last got.
+    std::vector<std::byte> passed_on;
+  };
 
   ModuleParts parts_;
   Factory factory_;
   mutable std::unordered_set<const void*> parts_of_copies_;
   std::vector<at::Tensor> sparse_weights_;
   std::optional<ScriptState> script_;
+  std::vector<FollowedOptions> options_;
   /// By module: its `weight_member`, and then that one's tensor, its children and its parameters.
   std::vector<const at::Tensor*> weight_members_;
   std::vector<std::vector<const void*>> members_;
