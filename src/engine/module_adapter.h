@@ -41,6 +41,10 @@ class ModuleAdapter {
   /// Whether each submodule is in training mode, the root first.
   virtual std::vector<bool> modes() const = 0;
   virtual void set_modes(const std::vector<bool>& training) = 0;
+  /// As a user would, so that the module's own code decides each submodule's mode.
+  virtual void eval() = 0;
+  /// Whether any submodule's code is the user's, and not the framework's.
+  virtual bool has_user_code() const = 0;
 
   /// Throws `Error` if the module has changed in a way that its copies cannot follow.
   virtual void check_structure() const = 0;

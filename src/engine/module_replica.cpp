@@ -2,13 +2,18 @@
 
 #include <ATen/TensorOperators.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/util/ScopeExit.h>
+#include <detddp/random_scope.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "engine/tensor_spec.h"
+#include "support/dense.h"
 #include "support/error.h"
+#include "trace/operator_log.h"
+#include "trace/write_journal.h"
 
 namespace detddp::detail {
 namespace {
@@ -118,7 +123,25 @@ void ModuleReplica::swap_state(const at::Tensor& parameter, AutogradState& state
   std::swap(meta.post_acc_grad_hooks_, state.post_accumulate_hook);
 }
 
-void ModuleReplica::begin(bool eval_mode) {
+void ModuleReplica::repeat(c10::function_ref<void(ModuleAdapter&)> change) {
+  const OutsideInferenceMode outside;
+  const OperatorLog mute;
+  const RandomScope own_stream(StreamKey{});
+  follow_parameters();
+  buffers_.reset(values_->buffers());
+  WriteJournal journal;
+  const auto undo = c10::make_scope_exit([&] {
+    journal.undo([&](const WriteJournal::Write& write) {
+      return std::ranges::any_of(values_->parameters(), [&](const at::Tensor& parameter) {
+        return overlap(write.memory, memory_of(parameter));
+      });
+    });
+  });
+  const OperatorListener::Scope scope(&journal);
+  change(module());
+}
+
+void ModuleReplica::begin() {
   const OutsideInferenceMode outside;
   original_modes_ = original_->modes();
   if (is_original()) {
@@ -131,10 +154,9 @@ void ModuleReplica::begin(bool eval_mode) {
     follow_parameters();
     buffers_.reset(values_->buffers());
   }
-  module().set_modes(eval_mode ? std::vector<bool>(original_modes_.size()) : original_modes_);
-
   versions_.clear();
   std::ranges::transform(leaves_, std::back_inserter(versions_), sum_of_versions);
+  module().set_modes(original_modes_);
 }
 
 void ModuleReplica::end() {

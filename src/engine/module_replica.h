@@ -1,5 +1,6 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/function_hook.h>
 
@@ -35,8 +36,12 @@ class ModuleReplica {
   /// The index of the parameter that `leaf` stands for.
   std::optional<std::size_t> parameter_of(const at::Tensor& leaf) const;
 
+  /// Between steps, calls the user's code on a copy as it was called on the wrapped module. What it
+  /// writes to the parameters is undone, since they are shared and have had that write.
+  void repeat(c10::function_ref<void(ModuleAdapter&)> change);
+
   /// Resets the copy to the wrapped module's state, whichever replica used it last.
-  void begin(bool eval_mode);
+  void begin();
   /// Drops the gradients. For the wrapped module itself, puts back all that the replica changed.
   void end();
 

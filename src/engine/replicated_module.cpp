@@ -127,9 +127,12 @@ void ReplicatedModule::make_copies(const Generator& stream) {
       std::make_unique<ModuleReplica>(*module_, *originals_, by_device_.front(), nullptr));
 }
 
-void ReplicatedModule::prepare_step() {
+void ReplicatedModule::begin_step(bool eval_mode) {
   module_->check_structure();
   originals_->check_devices();
+  if (eval_mode) {
+    eval_mode_.emplace(*module_);
+  }
   c10::SmallVector<ModuleAdapter*, 16> copies;
   for (const auto& copy : copies_) {
     if (!copy->is_original()) {
@@ -138,6 +141,15 @@ void ReplicatedModule::prepare_step() {
   }
   module_->pass_on_options(copies);
   std::ranges::for_each(std::span(by_device_).subspan(1), &DeviceParameters::refresh);
+  // Here and not on the workers, since an override of train() may write to the shared weights.
+  if (module_->has_user_code()) {
+    const std::vector<bool> modes = module_->modes();
+    for (const auto& copy : copies_) {
+      if (copy->module().modes() != modes) {
+        copy->repeat([&](ModuleAdapter& module) { module.set_modes(modes); });
+      }
+    }
+  }
 }
 
 Generator ReplicatedModule::generator(std::int64_t rank, bool training) const {

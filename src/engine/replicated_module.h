@@ -11,6 +11,7 @@
 
 #include "engine/accumulation.h"
 #include "engine/buffer_sync.h"
+#include "engine/eval_mode.h"
 #include "engine/gradient_sync.h"
 #include "engine/module_replica.h"
 #include "engine/step_trace.h"
@@ -63,8 +64,10 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   ModuleReplica& copy(std::size_t device, std::size_t index) const {
     return *copies_[has_copies() ? (device * copies_per_device()) + index : 0];
   }
-  /// Throws `Error` if the module's structure has changed. Brings the other GPUs up to date.
-  void prepare_step();
+  /// Throws `Error` if the module's structure has changed. Brings the copies and the other GPUs up
+  /// to date. With `eval_mode`, the wrapped module is in that until `end_step`.
+  void begin_step(bool eval_mode);
+  void end_step() { eval_mode_.reset(); }
   GradientSync& gradient_sync() { return gradient_sync_; }
   BufferSync& buffer_sync() { return buffer_sync_; }
 
@@ -105,6 +108,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   std::vector<std::unique_ptr<ModuleReplica>> copies_;
   GradientSync gradient_sync_;
   BufferSync buffer_sync_;
+  std::optional<EvalMode> eval_mode_;
 
   StreamPosition position_;
   bool depends_on_processes_ = false;

@@ -1,5 +1,7 @@
 #include "engine/step.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 
 namespace detddp::detail {
@@ -43,6 +45,7 @@ Step::Step(ReplicatedModule& module, const StepOptions& options)
 Step::~Step() {
   for (const auto& module : modules_) {
     std::ranges::for_each(reducers_of(*module), &Reducer::clear);
+    module->end_step();
   }
 }
 
@@ -51,7 +54,8 @@ void Step::add(ReplicatedModule& module) {
   if (std::ranges::any_of(modules_, [&](const auto& added) { return added.get() == &module; })) {
     return;
   }
-  module.prepare_step();
+  auto end_on_failure = c10::make_scope_exit([&] { module.end_step(); });
+  module.begin_step(options_.eval_mode);
   c10::SmallVector<Range, 8> ranks;
   std::ranges::transform(workers_, std::back_inserter(ranks), &Worker::ranks);
   if (options_.gradients) {
@@ -61,6 +65,7 @@ void Step::add(ReplicatedModule& module) {
     module.buffer_sync().start(ranks);
   }
   modules_.push_back(module.shared_from_this());
+  end_on_failure.release();
 }
 
 c10::SmallVector<Reducer*, 2> Step::reducers_of(ReplicatedModule& module) const {

@@ -1,6 +1,7 @@
 #include "frontend/nn_module_adapter.h"
 
 #include <detddp/adapters.h>
+#include <torch/nn/modules/container/functional.h>
 #include <torch/nn/modules/embedding.h>
 
 #include <algorithm>
@@ -27,6 +28,14 @@ std::vector<const void*> members_of(const Module& module, const at::Tensor* weig
     members.push_back(parameter->unsafeGetTensorImpl());
   }
   return members;
+}
+
+// TorchScript is none, since ScriptState watches all that it can change.
+bool is_user_code(const Module& module) {
+  const std::type_info& type = typeid(module);
+  return type == typeid(torch::nn::FunctionalImpl) ||
+         (type != typeid(ScriptAdapter) && type != typeid(AnyAdapter) &&
+          !std::string_view(type.name()).starts_with("N5torch2nn"));
 }
 
 template <typename Visit>
@@ -56,6 +65,7 @@ NnModuleAdapter::NnModuleAdapter(ModuleParts parts, Factory factory)
     script_.emplace(adapter->script(), /*tensor_writes=*/false);
   }
   for (const NamedModule& layer : parts_.modules) {
+    has_user_code_ |= is_user_code(*layer.module);
     refuse_max_norm(layer);
     if_embedding(layer, [&](const auto& embedding) {
       if (embedding.options.sparse()) {

@@ -27,6 +27,8 @@ class NnModuleAdapter final : public ModuleAdapter {
   bool has_sparse_gradient(const at::Tensor& parameter) const override;
   std::vector<bool> modes() const override;
   void set_modes(const std::vector<bool>& training) override;
+  void eval() override { root().eval(); }
+  bool has_user_code() const override { return has_user_code_; }
   void check_structure() const override;
   void pass_on_options(std::span<ModuleAdapter* const> copies) override;
   Replication replicate(c10::Device device) const override;
@@ -45,6 +47,7 @@ class NnModuleAdapter final : public ModuleAdapter {
   std::vector<at::Tensor> sparse_weights_;
   std::optional<ScriptState> script_;
   std::vector<FollowedOptions> options_;
+  bool has_user_code_ = false;
   /// By module: its `weight_member`, and then that one's tensor, its children and its parameters.
   std::vector<const at::Tensor*> weight_members_;
   std::vector<std::vector<const void*>> members_;

@@ -62,5 +62,47 @@ TEST(Copies, BatchNormWithoutMomentumGivesTheCumulativeAverage) {
   EXPECT_TRUE(close_to(ddp.module()->running_mean, batches.flatten(0, 1).mean(0), 1e-5));
 }
 
+struct MergedInEval : nn::Module {
+  void train(bool on) override {
+    const torch::NoGradGuard no_grad;
+    if (on != is_training()) {
+      weight.add_(update, on ? -1 : 1);
+    }
+    Module::train(on);
+    dropout->train();
+  }
+  at::Tensor forward(const at::Tensor& x) { return x.mm(is_training() ? weight + update : weight); }
+
+  at::Tensor weight = register_parameter("weight", torch::randn({kFeatures, kFeatures}), false);
+  at::Tensor update = register_parameter("update", torch::randn({kFeatures, kFeatures}));
+  nn::Dropout dropout = register_module("dropout", nn::Dropout());
+};
+
+TEST(Copies, AnOverrideOfTrainActsOnceAndEvaluateUndoesIt) {
+  Notices notices;
+  const Job job(notices.of(layout(4, 4)));
+  const auto plain = twin_from(make_module<MergedInEval>);
+  DetDDP ddp(job, make_module<MergedInEval>);
+  const Example batch = random_examples(8);
+  const at::Tensor expected = plain->forward(batch.data).detach();
+  const std::string before = digest(ddp.parameters());
+
+  const Metrics metrics =
+      ddp.evaluate(scatter(job, batch.data, batch.target), [](auto& replica, const Example& shard) {
+        replica.record("output", replica->forward(shard.data).sum(0));
+        replica.record("dropping", replica->dropout->is_training());
+      });
+  EXPECT_TRUE(close_to(metrics.sum("output"), expected.sum(0).to(at::kDouble), 1e-5));
+  EXPECT_EQ(metrics.sum("dropping").item<int>(), 4);
+  EXPECT_EQ(digest(ddp.parameters()), before);
+  EXPECT_TRUE(ddp.is_training());
+
+  ddp.eval();
+  EXPECT_TRUE(close_to(ddp.forward(batch.data), expected, 1e-5));
+  ddp.train();
+  EXPECT_TRUE(trains_like(job, ddp, plain));
+  EXPECT_EQ(notices.text, "");
+}
+
 }  // namespace
 }  // namespace detddp::test
