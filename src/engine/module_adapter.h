@@ -14,6 +14,13 @@ struct NamedTensor {
   at::Tensor tensor;
 };
 
+/// A tensor that was assigned to the member that held a buffer, as in `u = next / next.norm()`.
+struct AssignedBuffer {
+  /// In `ModuleAdapter::buffers`.
+  std::size_t position;
+  at::Tensor value;
+};
+
 /// All that the engine knows of a module. A front end implements it for each kind that it wraps,
 /// and calls the module's forward itself, in the callback of a step.
 class ModuleAdapter {
@@ -48,6 +55,8 @@ class ModuleAdapter {
 
   /// Throws `Error` if the module has changed in a way that its copies cannot follow.
   virtual void check_structure() const = 0;
+  /// Makes each such member hold its registered buffer again.
+  virtual std::vector<AssignedBuffer> take_assigned_buffers() = 0;
   /// Gives the copies the settings that have changed since the last call, such as a dropout rate.
   virtual void pass_on_options(std::span<ModuleAdapter* const> copies) = 0;
   /// A module on `device` that has the same names and shares no tensor with this one. Its values

@@ -131,6 +131,7 @@ void ModuleReplica::repeat(c10::function_ref<void(ModuleAdapter&)> change) {
   buffers_.reset(values_->buffers());
   WriteJournal journal;
   const auto undo = c10::make_scope_exit([&] {
+    module().take_assigned_buffers();
     journal.undo([&](const WriteJournal::Write& write) {
       return std::ranges::any_of(values_->parameters(), [&](const at::Tensor& parameter) {
         return overlap(write.memory, memory_of(parameter));
@@ -159,8 +160,16 @@ void ModuleReplica::begin() {
   module().set_modes(original_modes_);
 }
 
+void ModuleReplica::adopt_assigned_buffers() {
+  const OutsideInferenceMode outside;
+  for (const auto& [position, value] : module().take_assigned_buffers()) {
+    buffers_.assign(originals_->buffers().index_of[position], value);
+  }
+}
+
 void ModuleReplica::end() {
   const OutsideInferenceMode outside;
+  module().take_assigned_buffers();
   gradient_hook_ = nullptr;
   for (Tensors& leaves : leaves_) {
     for (at::Tensor& leaf : leaves) {

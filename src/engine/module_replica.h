@@ -42,6 +42,8 @@ class ModuleReplica {
 
   /// Resets the copy to the wrapped module's state, whichever replica used it last.
   void begin();
+  /// Moves what the replica assigned to a buffer's member into that buffer.
+  void adopt_assigned_buffers();
   /// Drops the gradients. For the wrapped module itself, puts back all that the replica changed.
   void end();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/dense.h"
+#include "support/error.h"
 
 namespace detddp::detail {
 namespace {
@@ -19,6 +20,18 @@ std::int64_t sum_of_versions(const Tensors& tensors) {
     versions += tensor._version();
   }
   return versions;
+}
+
+at::Tensor assignable(const at::Tensor& value, const NamedTensor& buffer, c10::Device device) {
+  if (!value.defined() || value.layout() != at::kStrided) {
+    fail("the buffer \"", buffer.name, "\" was assigned ",
+         value.defined() ? "a sparse" : "an undefined",
+         " tensor; assign a dense one, empty if need be");
+  }
+  // A copy, since the buffer is later written in place.
+  return value.detach()
+      .to(device, value.scalar_type(), /*non_blocking=*/false, /*copy=*/true)
+      .variable_data();
 }
 
 // Never a write in place: a graph may have saved the old value, and would refuse a changed one.
@@ -63,6 +76,10 @@ bool ReplicaBuffers::has_changed(std::size_t index) const {
 
 bool ReplicaBuffers::initial_was_written() const {
   return sum_of_versions(initial_) != initial_versions_;
+}
+
+void ReplicaBuffers::assign(std::size_t index, const at::Tensor& value) {
+  bind(index, assignable(value, originals_->buffers()[index], (*this)[index].device()));
 }
 
 Tensors ReplicaBuffers::save() {

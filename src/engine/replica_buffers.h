@@ -31,6 +31,9 @@ class ReplicaBuffers {
   /// Whether something wrote to the initial values, which all replicas share.
   bool initial_was_written() const;
 
+  /// Gives a buffer the shape, dtype and values of `value`.
+  void assign(std::size_t index, const at::Tensor& value);
+
   /// The buffers' memory and version counters, as a graph that outlives its step has saved them.
   Tensors save();
   void restore(std::span<const at::Tensor> saved);
@@ -47,6 +50,9 @@ class ReplicaBuffers {
   /// On a GPU: each buffer's memory and version after `reset`.
   std::vector<std::pair<const void*, std::int64_t>> marks_;
 };
+
+/// `value` in a form that `buffer` can take. Throws `Error` if it has none.
+at::Tensor assignable(const at::Tensor& value, const NamedTensor& buffer, c10::Device device);
 
 /// Grows with every write in place to one of the tensors.
 std::int64_t sum_of_versions(const Tensors& tensors);

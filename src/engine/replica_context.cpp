@@ -216,6 +216,7 @@ void ReplicaContext::finish() {
       reduce_gradient(use, parameter);
     }
     if (options.buffers) {
+      use.copy->adopt_assigned_buffers();
       use.module->buffer_sync().add(worker_->index, rank_, options.shard_size(rank_),
                                     use.copy->buffers(), report());
     }

@@ -1,6 +1,7 @@
 #include "engine/replicated_module.h"
 
 #include <c10/core/DeviceGuard.h>
+#include <c10/core/InferenceMode.h>
 #include <detddp/random_scope.h>
 
 #include <exception>
@@ -127,9 +128,18 @@ void ReplicatedModule::make_copies(const Generator& stream) {
       std::make_unique<ModuleReplica>(*module_, *originals_, by_device_.front(), nullptr));
 }
 
+void ReplicatedModule::adopt_assigned_buffers() {
+  for (const auto& [position, value] : module_->take_assigned_buffers()) {
+    const c10::InferenceMode outside_inference_mode(false);
+    const NamedTensor& buffer = module_->buffers()[position];
+    buffer.tensor.set_data(assignable(value, buffer, originals_->device()));
+  }
+}
+
 void ReplicatedModule::begin_step(bool eval_mode) {
   module_->check_structure();
   originals_->check_devices();
+  adopt_assigned_buffers();
   if (eval_mode) {
     eval_mode_.emplace(*module_);
   }

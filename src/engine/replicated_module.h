@@ -96,6 +96,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
  private:
   ReplicatedModule(std::shared_ptr<Runtime> runtime, std::unique_ptr<ModuleAdapter> module,
                    const ModuleOptions& options);
+  void adopt_assigned_buffers();
   void broadcast_weights();
   void make_copies(const Generator& stream);
 

@@ -19,7 +19,7 @@ struct OwnParameters : Module {
   static const auto& of(const Module& module) { return module.*&OwnParameters::parameters_; }
 };
 
-std::vector<const void*> members_of(const Module& module, const at::Tensor* weight) {
+std::vector<const void*> structure_of(const Module& module, const at::Tensor* weight) {
   std::vector<const void*> members{weight != nullptr ? weight->unsafeGetTensorImpl() : nullptr};
   for (const ModulePtr& child : module.children()) {
     members.push_back(child.get());
@@ -59,7 +59,7 @@ void refuse_max_norm(const NamedModule& layer) {
 }  // namespace
 
 NnModuleAdapter::NnModuleAdapter(ModuleParts parts, Factory factory)
-    : parts_(std::move(parts)), factory_(std::move(factory)) {
+    : parts_(std::move(parts)), members_(parts_), factory_(std::move(factory)) {
   if (const auto* adapter = root().as<ScriptAdapter>()) {
     refuse_forks(adapter->script());
     script_.emplace(adapter->script(), /*tensor_writes=*/false);
@@ -73,10 +73,10 @@ NnModuleAdapter::NnModuleAdapter(ModuleParts parts, Factory factory)
       }
     });
     if (const auto options = LayerOptions::of(*layer.module)) {
-      options_.push_back({members_.size(), *options, {}});
+      options_.push_back({structure_.size(), *options, {}});
     }
     weight_members_.push_back(weight_member(*layer.module));
-    members_.push_back(members_of(*layer.module, weight_members_.back()));
+    structure_.push_back(structure_of(*layer.module, weight_members_.back()));
   }
 }
 
@@ -109,9 +109,9 @@ void NnModuleAdapter::check_structure() const {
          "\" was set after wrapping, and the copies ",
          "would not follow; pass it to forward, or make it a buffer and change that in place");
   }
-  for (std::size_t index = 0; index < members_.size(); ++index) {
+  for (std::size_t index = 0; index < structure_.size(); ++index) {
     const auto& [name, module] = parts_.modules[index];
-    if (members_of(*module, weight_members_[index]) != members_[index]) {
+    if (structure_of(*module, weight_members_[index]) != structure_[index]) {
       fail("DetDDP: a submodule or parameter of ",
            name.empty() ? "the module" : concat('"', name, '"'),
            " was added, removed or replaced after wrapping; wrap the changed module anew");

@@ -6,6 +6,7 @@
 #include "engine/module_adapter.h"
 #include "frontend/copy_source.h"
 #include "frontend/layer_options.h"
+#include "frontend/module_members.h"
 #include "frontend/module_parts.h"
 #include "frontend/script_state.h"
 
@@ -30,6 +31,9 @@ class NnModuleAdapter final : public ModuleAdapter {
   void eval() override { root().eval(); }
   bool has_user_code() const override { return has_user_code_; }
   void check_structure() const override;
+  std::vector<AssignedBuffer> take_assigned_buffers() override {
+    return members_.take_assigned_buffers();
+  }
   void pass_on_options(std::span<ModuleAdapter* const> copies) override;
   Replication replicate(c10::Device device) const override;
 
@@ -42,6 +46,7 @@ class NnModuleAdapter final : public ModuleAdapter {
   };
 
   ModuleParts parts_;
+  ModuleMembers members_;
   Factory factory_;
   mutable std::unordered_set<const void*> parts_of_copies_;
   std::vector<at::Tensor> sparse_weights_;
@@ -50,7 +55,7 @@ class NnModuleAdapter final : public ModuleAdapter {
   bool has_user_code_ = false;
   /// By module: its `weight_member`, and then that one's tensor, its children and its parameters.
   std::vector<const at::Tensor*> weight_members_;
-  std::vector<std::vector<const void*>> members_;
+  std::vector<std::vector<const void*>> structure_;
 };
 
 }  // namespace detddp::detail
