@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <detddp/batch.h>
+#include <detddp/combine.h>
 #include <detddp/detail/nested.h>
 #include <detddp/job.h>
 #include <detddp/loss.h>
@@ -11,9 +12,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace torch::optim {
@@ -35,6 +38,19 @@ struct DetDDPOptions {
   TORCH_ARG(std::int64_t, batch_dim) = 0;
   /// Allows `Replica::gather`. All replicas are then in flight at once, each with a module copy.
   TORCH_ARG(bool, gathers) = false;
+
+ public:
+  /// The rule for each buffer whose name is `name`, or ends in "." and `name`. Without one, a
+  /// buffer takes rank 0's value, with a notice if another replica's differs. Naming a parameter
+  /// lets the replicas write to it, each to a copy of its own, and combines those likewise.
+  DetDDPOptions& combine(std::string name, Combine rule) {
+    combine_[std::move(name)] = rule;
+    return *this;
+  }
+  const std::map<std::string, Combine>& combine() const { return combine_; }
+
+ private:
+  std::map<std::string, Combine> combine_;
 };
 
 /// The part of `DetDDP` that does not depend on the model's type.

@@ -4,6 +4,7 @@
 #include <detddp/batch.h>
 #include <detddp/checkpoint.h>
 #include <detddp/collectives.h>
+#include <detddp/combine.h>
 #include <detddp/data_loader.h>
 #include <detddp/ddp.h>
 #include <detddp/digest.h>

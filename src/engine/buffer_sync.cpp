@@ -67,16 +67,22 @@ void unpack_statistics(const at::Tensor& packed, const RunningStatistics& layer,
 
 }  // namespace
 
-BufferSync::BufferSync(const ParameterSet& originals, std::string module_name, bool averages,
-                       DistContext& dist, std::int64_t bucket_bytes)
+BufferSync::BufferSync(const ParameterSet& originals, std::string module_name, Runtime& runtime,
+                       CombineRules rules)
     : originals_(&originals),
-      module_name_(std::move(module_name)),
-      averaged_layers_(originals.statistics().data(), averages ? originals.statistics().size() : 0),
-      is_averaged_(originals.buffers().size()),
-      reducer_(dist, bucket_bytes) {
-  for (const RunningStatistics& layer : averaged_layers_) {
+      others_(std::move(module_name), std::move(rules), runtime.diagnostics()),
+      is_statistic_(originals.buffers().size()),
+      reducer_(runtime.dist(), runtime.options().bucket_bytes()) {
+  if (runtime.options().batchnorm() != BatchNormPolicy::Broadcast) {
+    averaged_layers_ = originals.statistics();
+  }
+  for (const RunningStatistics& layer : originals.statistics()) {
     for (const std::size_t buffer : buffers_of(layer)) {
-      is_averaged_[buffer] = true;
+      is_statistic_[buffer] = true;
+      if (!averaged_layers_.empty() && others_.rules().of(originals.buffers()[buffer])) {
+        fail("DetDDP: combine names \"", originals.buffers()[buffer].name,
+             "\", which the batchnorm policy averages; leave it out, or use Broadcast");
+      }
     }
   }
 }
@@ -90,12 +96,8 @@ void BufferSync::start(std::span<const Range> workers) {
   reducer_.start(std::move(specs), workers);
 }
 
-std::string BufferSync::name_in_report(std::size_t buffer) const {
-  return '"' + originals_->buffers()[buffer].name + "\" of model \"" + module_name_ + '"';
-}
-
-void BufferSync::add(std::size_t worker, std::int64_t rank, std::int64_t samples,
-                     const ReplicaBuffers& own, StepReport& report) {
+void BufferSync::add(std::size_t worker, const ShardShare& shard, const ReplicaBuffers& own,
+                     StepReport& report) {
   for (std::size_t index = 0; index < averaged_layers_.size(); ++index) {
     const RunningStatistics& layer = averaged_layers_[index];
     if (packed_size(layer, [&](std::size_t buffer) { return own[buffer]; }) !=
@@ -105,12 +107,14 @@ void BufferSync::add(std::size_t worker, std::int64_t rank, std::int64_t samples
     }
     if (std::ranges::any_of(buffers_of(layer),
                             std::bind_front(&ReplicaBuffers::has_changed, &own))) {
-      reducer_.add(worker, index, rank, pack_statistics(layer, own, static_cast<double>(samples)));
+      reducer_.add(worker, index, shard.rank,
+                   pack_statistics(layer, own, static_cast<double>(shard.samples)));
     }
   }
-  for (std::size_t buffer = 0; rank == 0 && buffer < own.size(); ++buffer) {
-    if (!is_averaged_[buffer] && own.has_changed(buffer)) {
-      report.buffers.add(name_in_report(buffer), 0, own[buffer].detach().clone());
+  for (std::size_t index = 0; index < own.size(); ++index) {
+    const bool is_statistic = index < is_statistic_.size() && is_statistic_[index];
+    if ((!is_statistic || averaged_layers_.empty()) && own.has_changed(index)) {
+      others_.add(own.original(index), own.initial(index), own[index], shard, is_statistic, report);
     }
   }
 }
@@ -123,11 +127,16 @@ std::vector<BufferUpdate> BufferSync::take(StepReport& total) {
       unpack_statistics(packed, averaged_layers_[index], buffers, updates);
     }
   }
-  for (std::size_t index = 0; index < buffers.size() && !total.buffers.empty(); ++index) {
-    const at::Tensor& buffer = buffers[index].tensor;
-    if (const at::Tensor value = total.buffers.take(name_in_report(index)); value.defined()) {
-      updates.push_back(
-          {buffer, value, value.sizes() == buffer.sizes() && value.dtype() == buffer.dtype()});
+  for (const UniqueTensors* list : {&buffers, &originals_->parameters()}) {
+    for (const NamedTensor& original : *list) {
+      if (total.state_sums.empty() && total.state_maxima.empty()) {
+        break;
+      }
+      const at::Tensor& old = original.tensor;
+      if (const at::Tensor value = others_.take(original, total); value.defined()) {
+        updates.push_back(
+            {old, value, value.sizes() == old.sizes() && value.dtype() == old.dtype()});
+      }
     }
   }
   return updates;

@@ -9,7 +9,8 @@
 #include "engine/parameter_set.h"
 #include "engine/reducer.h"
 #include "engine/replica_buffers.h"
-#include "engine/step_report.h"
+#include "engine/state_sync.h"
+#include "runtime/runtime.h"
 
 namespace detddp::detail {
 
@@ -22,32 +23,31 @@ struct BufferUpdate {
 };
 
 /// Makes one module's buffers the same on all replicas after a step. Running statistics are
-/// averaged by shard size, in buckets. Other buffers take rank 0's values, by the step's report.
+/// averaged by shard size, in buckets. `StateSync` combines the rest.
 class BufferSync {
  public:
-  /// Without `averages`, running statistics are rank 0's too.
-  BufferSync(const ParameterSet& originals, std::string module_name, bool averages,
-             DistContext& dist, std::int64_t bucket_bytes);
+  /// Throws `Error` if a rule names running statistics that the job's policy averages.
+  BufferSync(const ParameterSet& originals, std::string module_name, Runtime& runtime,
+             CombineRules rules);
 
+  const CombineRules& rules() const { return others_.rules(); }
   void start(std::span<const Range> workers);
   Reducer& reducer() { return reducer_; }
 
-  /// Takes what a replica has made of its buffers on a shard of `samples`.
-  void add(std::size_t worker, std::int64_t rank, std::int64_t samples, const ReplicaBuffers& own,
+  /// Takes what a replica has made of its buffers.
+  void add(std::size_t worker, const ShardShare& shard, const ReplicaBuffers& own,
            StepReport& report);
 
   /// For the buffers that some replica has changed.
   std::vector<BufferUpdate> take(StepReport& total);
 
  private:
-  std::string name_in_report(std::size_t buffer) const;
-
   const ParameterSet* originals_;
-  std::string module_name_;
+  StateSync others_;
   /// The reducer has one tensor for each.
   std::span<const RunningStatistics> averaged_layers_;
-  /// By buffer.
-  std::vector<bool> is_averaged_;
+  /// By buffer: whether it belongs to any layer's running statistics.
+  std::vector<bool> is_statistic_;
   Reducer reducer_;
 };
 

@@ -74,6 +74,7 @@ ModuleReplica::ModuleReplica(ModuleAdapter& original, const ParameterSet& origin
       values_(&values),
       copy_(std::move(copy)),
       leaves_(group_by_original(module().parameters(), originals.parameters())),
+      is_private_(leaves_.size()),
       buffers_(originals, group_by_original(module().buffers(), originals.buffers())) {
   for (std::size_t parameter = 0; parameter < leaves_.size(); ++parameter) {
     for (const at::Tensor& leaf : leaves_[parameter]) {
@@ -105,13 +106,29 @@ void ModuleReplica::follow_parameters() {
   for (std::size_t parameter = 0; parameter < leaves_.size(); ++parameter) {
     const at::Tensor& original = originals_->parameters()[parameter].tensor;
     for (const at::Tensor& leaf : leaves_[parameter]) {
-      if (const at::Tensor& values = values_->parameters()[parameter]; !same_view(leaf, values)) {
+      if (const at::Tensor& values = values_->parameters()[parameter];
+          !is_private_[parameter] && !same_view(leaf, values)) {
         leaf.set_data(values.variable_data());
       }
       if (leaf.requires_grad() != original.requires_grad()) {
         leaf.set_requires_grad(original.requires_grad());
       }
     }
+  }
+}
+
+void ModuleReplica::reset_buffers() {
+  Tensors initial = values_->buffers();
+  for (const std::size_t parameter : buffers_.parameters()) {
+    initial.push_back(values_->parameters()[parameter]);
+  }
+  buffers_.reset(std::move(initial));
+}
+
+void ModuleReplica::allow_writes(std::size_t parameter) {
+  if (!is_private_[parameter]) {
+    is_private_[parameter] = true;
+    buffers_.add_parameter(parameter, leaves_[parameter]);
   }
 }
 
@@ -128,7 +145,7 @@ void ModuleReplica::repeat(c10::function_ref<void(ModuleAdapter&)> change) {
   const OperatorLog mute;
   const RandomScope own_stream(StreamKey{});
   follow_parameters();
-  buffers_.reset(values_->buffers());
+  reset_buffers();
   WriteJournal journal;
   const auto undo = c10::make_scope_exit([&] {
     module().take_assigned_buffers();
@@ -153,7 +170,7 @@ void ModuleReplica::begin() {
     buffers_.reset(original_buffers_);
   } else {
     follow_parameters();
-    buffers_.reset(values_->buffers());
+    reset_buffers();
   }
   versions_.clear();
   std::ranges::transform(leaves_, std::back_inserter(versions_), sum_of_versions);
@@ -218,9 +235,10 @@ void ModuleReplica::check_shared_tensors() const {
         "module that you wrapped");
   }
   for (std::size_t parameter = 0; parameter < versions_.size(); ++parameter) {
-    if (sum_of_versions(leaves_[parameter]) != versions_[parameter]) {
-      fail("it wrote to the parameter \"", originals_->parameters()[parameter].name,
-           "\", which all replicas share; change weights between calls, or make it a buffer");
+    if (!is_private_[parameter] && sum_of_versions(leaves_[parameter]) != versions_[parameter]) {
+      const std::string& name = originals_->parameters()[parameter].name;
+      fail("it wrote to the parameter \"", name, "\", which all replicas share; change weights ",
+           "between calls, or allow it with DetDDPOptions().combine(\"", name, "\", rule)");
     }
   }
 }

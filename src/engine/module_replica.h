@@ -36,6 +36,9 @@ class ModuleReplica {
   /// The index of the parameter that `leaf` stands for.
   std::optional<std::size_t> parameter_of(const at::Tensor& leaf) const;
 
+  /// Gives each replica a copy of the parameter, among its buffers.
+  void allow_writes(std::size_t parameter);
+
   /// Between steps, calls the user's code on a copy as it was called on the wrapped module. What it
   /// writes to the parameters is undone, since they are shared and have had that write.
   void repeat(c10::function_ref<void(ModuleAdapter&)> change);
@@ -65,6 +68,7 @@ class ModuleReplica {
   };
 
   void follow_parameters();
+  void reset_buffers();
   static void swap_state(const at::Tensor& parameter, AutogradState& state);
 
   ModuleAdapter* original_;
@@ -74,6 +78,8 @@ class ModuleReplica {
   /// By parameter. There are several if the wrapped module ties what this copy does not.
   std::vector<Tensors> leaves_;
   ska::flat_hash_map<const void*, std::size_t> parameter_of_;
+  /// By parameter: whether it is among `buffers_`.
+  std::vector<bool> is_private_;
   ReplicaBuffers buffers_;
   StoredViews views_;
 

@@ -10,22 +10,29 @@
 namespace detddp::detail {
 namespace {
 
-auto adder(const char* kind, const std::string& name) {
-  return std::bind_front(add_named, kind, std::cref(name));
+// `right`, on the device of `left`.
+at::Tensor operand(const char* kind, const std::string& name, const at::Tensor& left,
+                   const at::Tensor& right) {
+  if (left.sizes() != right.sizes() || left.scalar_type() != right.scalar_type()) {
+    fail("the values of ", kind, " ", name, " cannot be summed: one is ", left.scalar_type(), " ",
+         left.sizes(), " and another ", right.scalar_type(), " ", right.sizes(),
+         "; give all one shape and dtype");
+  }
+  return right.device() == left.device() ? right : right.to(left.device());
 }
 
 }  // namespace
 
 at::Tensor add_named(const char* kind, const std::string& name, const at::Tensor& left,
                      const at::Tensor& right) {
-  if (left.sizes() != right.sizes() || left.scalar_type() != right.scalar_type()) {
-    fail("the values of ", kind, " ", name, " cannot be summed: one is ", left.scalar_type(), " ",
-         left.sizes(), " and another ", right.scalar_type(), " ", right.sizes(),
-         "; give all one shape and dtype");
-  }
   // Two coalesced tensors have at most two values for a row, so coalescing cannot reorder a sum.
-  const at::Tensor sum = left + (right.device() == left.device() ? right : right.to(left.device()));
+  const at::Tensor sum = left + operand(kind, name, left, right);
   return sum.is_sparse() ? sum.coalesce() : sum;
+}
+
+at::Tensor maximum_named(const char* kind, const std::string& name, const at::Tensor& left,
+                         const at::Tensor& right) {
+  return left.maximum(operand(kind, name, left, right));
 }
 
 PartialSums<at::Tensor>& NamedSums::sums_of(const std::string& name) {
@@ -33,7 +40,7 @@ PartialSums<at::Tensor>& NamedSums::sums_of(const std::string& name) {
 }
 
 void NamedSums::add(const std::string& name, std::int64_t rank, at::Tensor value) {
-  sums_of(name).push(rank, std::move(value), adder(kind_, name));
+  sums_of(name).push(rank, std::move(value), std::bind_front(operation_, kind_, std::cref(name)));
 }
 
 void NamedSums::merge(NamedSums later) {
@@ -65,7 +72,9 @@ void NamedSums::read(WireReader& reader) {
 
 at::Tensor NamedSums::take(const std::string& name) {
   auto entry = sums_.extract(name);
-  return entry ? tree_sum(std::span(entry.mapped().partials()), adder(kind_, name)) : at::Tensor();
+  return entry ? tree_sum(std::span(entry.mapped().partials()),
+                          std::bind_front(operation_, kind_, std::cref(name)))
+               : at::Tensor();
 }
 
 std::map<std::string, at::Tensor> NamedSums::take_all() {

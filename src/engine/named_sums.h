@@ -11,17 +11,25 @@
 
 namespace detddp::detail {
 
+using NamedOperation = at::Tensor (*)(const char* kind, const std::string& name,
+                                      const at::Tensor& left, const at::Tensor& right);
+
 /// `left + right`. Throws `Error`, naming the sum, if their shapes or dtypes differ.
 at::Tensor add_named(const char* kind, const std::string& name, const at::Tensor& left,
                      const at::Tensor& right);
+
+/// Likewise for `maximum(left, right)`.
+at::Tensor maximum_named(const char* kind, const std::string& name, const at::Tensor& left,
+                         const at::Tensor& right);
 
 /// Sums over replicas, by the fixed tree, of values whose shapes are not known in advance. Every
 /// process gets every partial sum, so they should be small.
 class NamedSums {
  public:
   /// `kind` is for messages, as in "the metric".
-  NamedSums(const char* kind, std::int64_t first_rank, std::int64_t replicas)
-      : kind_(kind), first_rank_(first_rank), replicas_(replicas) {}
+  NamedSums(const char* kind, std::int64_t first_rank, std::int64_t replicas,
+            NamedOperation operation = add_named)
+      : kind_(kind), first_rank_(first_rank), replicas_(replicas), operation_(operation) {}
 
   bool empty() const { return sums_.empty(); }
 
@@ -45,6 +53,7 @@ class NamedSums {
   const char* kind_;
   std::int64_t first_rank_;
   std::int64_t replicas_;
+  NamedOperation operation_;
   std::map<std::string, PartialSums<at::Tensor>> sums_;
 };
 

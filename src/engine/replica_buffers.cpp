@@ -43,8 +43,20 @@ void ReplicaBuffers::bind(std::size_t index, const at::Tensor& data) {
   }
 }
 
-void ReplicaBuffers::reset(const Tensors& initial) {
-  initial_ = initial;
+const NamedTensor& ReplicaBuffers::original(std::size_t index) const {
+  const UniqueTensors& buffers = originals_->buffers();
+  return index < buffers.size() ? buffers[index]
+                                : originals_->parameters()[parameters_[index - buffers.size()]];
+}
+
+void ReplicaBuffers::add_parameter(std::size_t parameter, Tensors leaves) {
+  parameters_.push_back(parameter);
+  aliases_.push_back(std::move(leaves));
+  is_shared_ = true;
+}
+
+void ReplicaBuffers::reset(Tensors initial) {
+  initial_ = std::move(initial);
   initial_versions_ = sum_of_versions(initial_);
   marks_.clear();
   for (std::size_t index = 0; index < size(); ++index) {
@@ -79,7 +91,7 @@ bool ReplicaBuffers::initial_was_written() const {
 }
 
 void ReplicaBuffers::assign(std::size_t index, const at::Tensor& value) {
-  bind(index, assignable(value, originals_->buffers()[index], (*this)[index].device()));
+  bind(index, assignable(value, original(index), (*this)[index].device()));
 }
 
 Tensors ReplicaBuffers::save() {

@@ -13,7 +13,7 @@
 namespace detddp::detail {
 
 /// The buffers of one module copy. Each replica that uses the copy starts from the wrapped module's
-/// values, in memory of its own.
+/// values, in memory of its own. After the buffers come the parameters that replicas may write to.
 class ReplicaBuffers {
  public:
   /// `aliases` has, for each of the set's buffers, the copy's tensors that stand for it.
@@ -23,8 +23,14 @@ class ReplicaBuffers {
   std::size_t size() const { return aliases_.size(); }
   const at::Tensor& operator[](std::size_t index) const { return aliases_[index].front(); }
 
-  /// Gives each buffer its value in `initial`.
-  void reset(const Tensors& initial);
+  /// The wrapped module's tensor that an entry stands for.
+  const NamedTensor& original(std::size_t index) const;
+
+  void add_parameter(std::size_t parameter, Tensors leaves);
+  const std::vector<std::size_t>& parameters() const { return parameters_; }
+
+  /// Gives each entry its value in `initial`.
+  void reset(Tensors initial);
   const at::Tensor& initial(std::size_t index) const { return initial_[index]; }
   /// Since `reset`. On a GPU it may also be true of running statistics that are as they were.
   bool has_changed(std::size_t index) const;
@@ -43,6 +49,7 @@ class ReplicaBuffers {
 
   const ParameterSet* originals_;
   std::vector<Tensors> aliases_;
+  std::vector<std::size_t> parameters_;
   /// Whether anything else may refer to the buffers' memory.
   bool is_shared_ = true;
   Tensors initial_;

@@ -217,8 +217,10 @@ void ReplicaContext::finish() {
     }
     if (options.buffers) {
       use.copy->adopt_assigned_buffers();
-      use.module->buffer_sync().add(worker_->index, rank_, options.shard_size(rank_),
-                                    use.copy->buffers(), report());
+      constexpr std::uint64_t kStepsBetweenWaits = 64;
+      const ShardShare shard{rank_, options.shard_size(rank_), options.shape.size,
+                             module().position().steps % kStepsBetweenWaits == 0};
+      use.module->buffer_sync().add(worker_->index, shard, use.copy->buffers(), report());
     }
   }
   trace("draws", [&] { return concat(generator().draws()); });

@@ -23,6 +23,12 @@ std::shared_ptr<ReplicatedModule> ReplicatedModule::wrap(std::shared_ptr<Runtime
   wrapped->entry_->owner = wrapped;
   wrapped->broadcast_weights();
   wrapped->make_copies(stream);
+  for (std::size_t parameter = 0; parameter < wrapped->originals_->parameters().size();
+       ++parameter) {
+    if (wrapped->buffer_sync_.rules().of(wrapped->originals_->parameters()[parameter])) {
+      wrapped->allow_writes(parameter);
+    }
+  }
   if (Trace* trace = wrapped->runtime_->diagnostics().trace()) {
     trace->add_facts("recipe", "model " + wrapped->name(), wrapped->originals_->fields());
   }
@@ -48,9 +54,8 @@ ReplicatedModule::ReplicatedModule(std::shared_ptr<Runtime> runtime,
       originals_(std::make_shared<ParameterSet>(*module_, runtime_->dist().device())),
       entry_(runtime_->rng().add("model", options.name)),
       gradient_sync_(*originals_, name(), runtime_->dist(), runtime_->options().bucket_bytes()),
-      buffer_sync_(*originals_, name(),
-                   runtime_->options().batchnorm() != BatchNormPolicy::Broadcast, runtime_->dist(),
-                   runtime_->options().bucket_bytes()) {}
+      buffer_sync_(*originals_, name(), *runtime_,
+                   CombineRules(*module_, *originals_, options.combine)) {}
 
 ReplicatedModule::~ReplicatedModule() {
   if (runtime_->has_ended() || std::uncaught_exceptions() > 0) {
@@ -68,8 +73,10 @@ void ReplicatedModule::broadcast_weights() {
   if (group.alone()) {
     return;
   }
+  Fields fields = originals_->fields();
+  fields.push_back({"the rules to combine", buffer_sync_.rules().describe()});
   // Without the main stream's position, which another model would move, and be blamed for.
-  group.compare({concat("DetDDP of model \"", name(), "\"")}, originals_->fields(),
+  group.compare({concat("DetDDP of model \"", name(), "\"")}, fields,
                 "build the same model in every process");
   for (const UniqueTensors* list : {&originals_->parameters(), &originals_->buffers()}) {
     for (const NamedTensor& named : *list) {
@@ -126,6 +133,12 @@ void ReplicatedModule::make_copies(const Generator& stream) {
   copies_.clear();
   copies_.push_back(
       std::make_unique<ModuleReplica>(*module_, *originals_, by_device_.front(), nullptr));
+}
+
+void ReplicatedModule::allow_writes(std::size_t parameter) {
+  for (const auto& copy : copies_) {
+    copy->allow_writes(parameter);
+  }
 }
 
 void ReplicatedModule::adopt_assigned_buffers() {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,6 +24,7 @@ struct ModuleOptions {
   /// Keys the module's random streams. By default its number in order of construction.
   std::optional<std::string> name;
   bool gathers = false;
+  std::map<std::string, Combine> combine;
 };
 
 /// Where a module's replicas are in their random streams.
@@ -68,6 +70,8 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   /// to date. With `eval_mode`, the wrapped module is in that until `end_step`.
   void begin_step(bool eval_mode);
   void end_step() { eval_mode_.reset(); }
+  /// From the next replica on, each has its own copy of the parameter, as of a buffer.
+  void allow_writes(std::size_t parameter);
   GradientSync& gradient_sync() { return gradient_sync_; }
   BufferSync& buffer_sync() { return buffer_sync_; }
 

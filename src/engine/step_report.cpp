@@ -8,9 +8,12 @@ namespace detddp::detail {
 namespace {
 
 constexpr std::int64_t kNoFailure = -1;
-constexpr std::array kSums = {&StepReport::loss, &StepReport::metrics,
-                              &StepReport::sparse_gradients, &StepReport::dense_gradients,
-                              &StepReport::buffers};
+constexpr std::array kSums = {&StepReport::loss,
+                              &StepReport::metrics,
+                              &StepReport::sparse_gradients,
+                              &StepReport::dense_gradients,
+                              &StepReport::state_sums,
+                              &StepReport::state_maxima};
 
 void write_report(StepReport& report, WireWriter& writer) {
   if (report.failure) {
@@ -62,7 +65,8 @@ StepReport::StepReport(std::int64_t first_rank, std::int64_t replicas)
       metrics("the metric", first_rank, replicas),
       sparse_gradients("the sparse gradient", first_rank, replicas),
       dense_gradients("the gradient", first_rank, replicas),
-      buffers("the buffer", first_rank, replicas) {}
+      state_sums("the buffer", first_rank, replicas),
+      state_maxima("the buffer", first_rank, replicas, maximum_named) {}
 
 StepReport all_reduce_reports(std::vector<StepReport> reports, ProcessGroup& group,
                               std::int64_t replicas) {

@@ -40,8 +40,9 @@ struct StepReport {
   NamedSums sparse_gradients;
   /// Of parameters that were expected to have sparse ones.
   NamedSums dense_gradients;
-  /// Those of rank 0 that have changed and are not averaged.
-  NamedSums buffers;
+  /// What `StateSync` needs of the tensors that replicas changed.
+  NamedSums state_sums;
+  NamedSums state_maxima;
   std::vector<TraceEntry> trace;
   /// The names of the modules that replicas used besides the called one.
   std::set<std::string> other_modules;

@@ -41,8 +41,8 @@ DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
   }
   auto adapter = std::make_unique<detail::NnModuleAdapter>(detail::ModuleParts(wrapped_), factory);
   detail::NnModuleAdapter& original = *adapter;
-  model_ = detail::ReplicatedModule::wrap(runtime, std::move(adapter),
-                                          {options.name(), options.gathers()}, stream);
+  model_ = detail::ReplicatedModule::wrap(
+      runtime, std::move(adapter), {options.name(), options.gathers(), options.combine()}, stream);
   original.release_factory();
 }
 

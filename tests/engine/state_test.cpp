@@ -48,5 +48,88 @@ TEST(State, ABufferThatIsAssignedInForwardOrBetweenStepsIsKept) {
   EXPECT_EQ(digests.size(), 1);
 }
 
+struct Observer : nn::Module {
+  at::Tensor forward(const at::Tensor& x) {
+    used += torch::one_hot(x.argmax(1), kFeatures).sum(0);
+    average.lerp_(x.mean(0), 0.25);
+    lowest = lowest.minimum(x.min());
+    highest.copy_(highest.maximum(x.max()));
+    calls += 1;
+    return x * scale;
+  }
+
+  at::Tensor scale = register_parameter("scale", torch::randn({1}));
+  at::Tensor used = register_buffer("used", torch::zeros({kFeatures}, torch::kLong));
+  at::Tensor average = register_buffer("average", torch::zeros({kFeatures}));
+  at::Tensor lowest = register_buffer("lowest", torch::full({}, INFINITY));
+  at::Tensor highest = register_buffer("highest", torch::full({}, -INFINITY));
+  at::Tensor calls = register_buffer("calls", torch::zeros({}));
+};
+
+nn::Sequential observed_net() { return nn::Sequential(std::make_shared<Observer>()); }
+
+void expect_the_whole_batchs_state(const JobOptions& options) {
+  Notices notices;
+  const Job job(notices.of(options));
+  nn::Sequential plain = twin_from(observed_net);
+  DetDDP ddp(job, observed_net,
+             DetDDPOptions()
+                 .combine("used", Combine::Sum)
+                 .combine("0.average", Combine::Mean)
+                 .combine("lowest", Combine::Min)
+                 .combine("highest", Combine::Max));
+  EXPECT_TRUE(trains_like(job, ddp, plain));
+  const auto& found = ddp.module()->at<Observer>(0);
+  const auto& expected = plain->at<Observer>(0);
+  EXPECT_EQ(digest({found.used, found.lowest, found.highest, found.calls}),
+            digest({expected.used, expected.lowest, expected.highest, expected.calls}));
+  EXPECT_TRUE(close_to(found.average, expected.average, 1e-5));
+  EXPECT_EQ(notices.text, "");
+}
+
+// Five replicas have uneven shards.
+TEST(State, RulesGiveWhatTheWholeBatchWould) {
+  expect_the_whole_batchs_state(layout(5, 1));
+  expect_the_whole_batchs_state(layout(5, 3));
+}
+
+TEST(State, RulesHoldAcrossProcesses) {
+  if (in_processes(3)) {
+    expect_the_whole_batchs_state(layout(5, 1));
+  }
+}
+
+TEST(State, ChangesThatAreLostAreReportedUnlessARuleSaysSo) {
+  Notices notices;
+  const Job job(notices.of(layout(4, 2)));
+  DetDDP ddp(job, observed_net, DetDDPOptions().combine("average", Combine::First));
+  ddp.forward(torch::eye(kFeatures));
+  EXPECT_TRUE(mentions(notices.text, {"\"0.used\"", "rank 0", "combine(\"used\", Combine::Sum)"}));
+  EXPECT_FALSE(mentions(notices.text, {"average"}));
+  EXPECT_FALSE(mentions(notices.text, {"calls"}));
+  EXPECT_EQ(ddp.module()->at<Observer>(0).used.sum().item<int>(), 2);
+}
+
+TEST(State, ARuleForAWrongNameIsRefused) {
+  const Job job(layout(4, 2));
+  const auto wrap = [&](const char* name) {
+    return [&, name] { DetDDP(job, noisy_net, DetDDPOptions().combine(name, Combine::Sum)); };
+  };
+  EXPECT_TRUE(refused(wrap("eight"), {"\"eight\"", "no such buffer"}));
+  EXPECT_TRUE(refused(wrap("running_mean"), {"running_mean", "batchnorm policy"}));
+}
+
+TEST(State, ACallbackMayWriteToAParameterThatHasARule) {
+  const Job job(layout(4, 4));
+  DetDDP ddp(job, plain_net, DetDDPOptions().combine("2.bias", Combine::Sum));
+  const at::Tensor before = ddp.parameters().back().detach().clone();
+  const auto [data, target] = random_examples(8);
+  ddp.forward_backward(scatter(job, data, target), [](auto& replica, const Example& shard) {
+    replica->parameters().back().detach().add_(replica.rank());
+    return kClassify(replica, shard);
+  });
+  EXPECT_TRUE(close_to(ddp.parameters().back(), before + 6, 1e-6));
+}
+
 }  // namespace
 }  // namespace detddp::test
