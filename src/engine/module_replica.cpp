@@ -159,10 +159,10 @@ void ModuleReplica::repeat(c10::function_ref<void(ModuleAdapter&)> change) {
   change(module());
 }
 
-void ModuleReplica::begin() {
+void ModuleReplica::begin(const std::vector<bool>& modes) {
   const OutsideInferenceMode outside;
-  original_modes_ = original_->modes();
   if (is_original()) {
+    original_modes_ = original_->modes();
     original_buffers_ = buffers_.save();
     for (const NamedTensor& parameter : originals_->parameters()) {
       swap_state(parameter.tensor, original_states_.emplace_back());
@@ -174,7 +174,7 @@ void ModuleReplica::begin() {
   }
   versions_.clear();
   std::ranges::transform(leaves_, std::back_inserter(versions_), sum_of_versions);
-  module().set_modes(original_modes_);
+  module().set_modes(modes);
 }
 
 void ModuleReplica::adopt_assigned_buffers() {

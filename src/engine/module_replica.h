@@ -44,7 +44,7 @@ class ModuleReplica {
   void repeat(c10::function_ref<void(ModuleAdapter&)> change);
 
   /// Resets the copy to the wrapped module's state, whichever replica used it last.
-  void begin();
+  void begin(const std::vector<bool>& modes);
   /// Moves what the replica assigned to a buffer's member into that buffer.
   void adopt_assigned_buffers();
   /// Drops the gradients. For the wrapped module itself, puts back all that the replica changed.

@@ -54,7 +54,7 @@ ModuleReplica& ReplicaContext::copy_of(ReplicatedModule& module) {
   }
   ModuleReplica& copy =
       *uses_.emplace_back(module, module.copy(worker_->device, worker_->copy)).copy;
-  copy.begin();
+  copy.begin(module.modes_in_step());
   return copy;
 }
 

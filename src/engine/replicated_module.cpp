@@ -153,8 +153,12 @@ void ReplicatedModule::begin_step(bool eval_mode) {
   module_->check_structure();
   originals_->check_devices();
   adopt_assigned_buffers();
-  if (eval_mode) {
+  if (eval_mode && module_->has_user_code()) {
     eval_mode_.emplace(*module_);
+  }
+  modes_in_step_ = module_->modes();
+  if (eval_mode && !eval_mode_) {
+    modes_in_step_.assign(modes_in_step_.size(), false);
   }
   c10::SmallVector<ModuleAdapter*, 16> copies;
   for (const auto& copy : copies_) {
@@ -166,10 +170,9 @@ void ReplicatedModule::begin_step(bool eval_mode) {
   std::ranges::for_each(std::span(by_device_).subspan(1), &DeviceParameters::refresh);
   // Here and not on the workers, since an override of train() may write to the shared weights.
   if (module_->has_user_code()) {
-    const std::vector<bool> modes = module_->modes();
     for (const auto& copy : copies_) {
-      if (copy->module().modes() != modes) {
-        copy->repeat([&](ModuleAdapter& module) { module.set_modes(modes); });
+      if (copy->module().modes() != modes_in_step_) {
+        copy->repeat([&](ModuleAdapter& module) { module.set_modes(modes_in_step_); });
       }
     }
   }

@@ -67,8 +67,9 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
     return *copies_[has_copies() ? (device * copies_per_device()) + index : 0];
   }
   /// Throws `Error` if the module's structure has changed. Brings the copies and the other GPUs up
-  /// to date. With `eval_mode`, the wrapped module is in that until `end_step`.
+  /// to date. With `eval_mode`, one with user code is in that until `end_step`.
   void begin_step(bool eval_mode);
+  const std::vector<bool>& modes_in_step() const { return modes_in_step_; }
   void end_step() { eval_mode_.reset(); }
   /// From the next replica on, each has its own copy of the parameter, as of a buffer.
   void allow_writes(std::size_t parameter);
@@ -114,6 +115,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   GradientSync gradient_sync_;
   BufferSync buffer_sync_;
   std::optional<EvalMode> eval_mode_;
+  std::vector<bool> modes_in_step_;
 
   StreamPosition position_;
   bool depends_on_processes_ = false;
