@@ -97,6 +97,7 @@ void ReplicatedModule::make_copies(const Generator& stream) {
   for (const c10::Device& device : dist.devices()) {
     by_device_.emplace_back(*originals_, device);
   }
+  original_ = std::make_unique<ModuleReplica>(*module_, *originals_, by_device_.front(), nullptr);
   const std::int64_t devices = std::ssize(by_device_);
   const std::int64_t per_device = has_collectives() ? dist.ranks_by_device().front().size()
                                                     : runtime_->workers().concurrency() / devices;
@@ -113,29 +114,32 @@ void ReplicatedModule::make_copies(const Generator& stream) {
     copies_.push_back(std::make_unique<ModuleReplica>(*module_, *originals_, values,
                                                       std::move(replication.copy)));
   }
-  if (replication.obstacle.empty()) {
-    return;
+  if (!replication.obstacle.empty()) {
+    run_in_turn(replication.obstacle, replication.remedy, /*is_news=*/per_device > 1);
   }
+}
 
+void ReplicatedModule::run_in_turn(const std::string& obstacle, const std::string& remedy,
+                                   bool is_news) {
+  const DistContext& dist = runtime_->dist();
   const auto problem = [&](const std::string& consequence) {
-    return concat("DetDDP: ", replication.obstacle, ", ", consequence, "; ", replication.remedy);
+    return concat("DetDDP: ", obstacle, ", ", consequence, "; ", remedy);
   };
   if (has_collectives() && dist.topology().replicas() > dist.topology().size()) {
     fail(problem(concat("and ", gathers_ ? "a gather" : "Sync", " needs a copy for each replica")));
   }
-  if (devices > 1) {
+  if (by_device_.size() > 1) {
     fail(problem("and each GPU needs a copy"));
   }
-  if (per_device > 1) {
+  if (is_news) {
     runtime_->diagnostics().notify("copies of " + name(),
                                    problem("so its replicas run in turn on one thread"));
   }
   copies_.clear();
-  copies_.push_back(
-      std::make_unique<ModuleReplica>(*module_, *originals_, by_device_.front(), nullptr));
 }
 
 void ReplicatedModule::allow_writes(std::size_t parameter) {
+  original_->allow_writes(parameter);
   for (const auto& copy : copies_) {
     copy->allow_writes(parameter);
   }
@@ -162,9 +166,7 @@ void ReplicatedModule::begin_step(bool eval_mode) {
   }
   c10::SmallVector<ModuleAdapter*, 16> copies;
   for (const auto& copy : copies_) {
-    if (!copy->is_original()) {
-      copies.push_back(&copy->module());
-    }
+    copies.push_back(&copy->module());
   }
   module_->pass_on_options(copies);
   std::ranges::for_each(std::span(by_device_).subspan(1), &DeviceParameters::refresh);

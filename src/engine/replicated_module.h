@@ -61,11 +61,18 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   bool has_collectives() const { return gathers_ || runtime_->syncs_batchnorm(); }
 
   /// If not, the replicas use the wrapped module itself, one after another.
-  bool has_copies() const { return !copies_.front()->is_original(); }
-  std::int64_t copies_per_device() const { return std::ssize(copies_) / std::ssize(by_device_); }
-  ModuleReplica& copy(std::size_t device, std::size_t index) const {
-    return *copies_[has_copies() ? (device * copies_per_device()) + index : 0];
+  bool has_copies() const { return !copies_.empty(); }
+  std::int64_t copies_per_device() const {
+    return has_copies() ? std::ssize(copies_) / std::ssize(by_device_) : 1;
   }
+  ModuleReplica& copy(std::size_t device, std::size_t index) const {
+    return has_copies() ? *copies_[(device * copies_per_device()) + index] : original();
+  }
+  /// Computes with the wrapped module itself.
+  ModuleReplica& original() const { return *original_; }
+  /// Drops the copies, and says why. Throws `Error` if the replicas cannot run in turn.
+  void run_in_turn(const std::string& obstacle, const std::string& remedy, bool is_news);
+
   /// Throws `Error` if the module's structure has changed. Brings the copies and the other GPUs up
   /// to date. With `eval_mode`, one with user code is in that until `end_step`.
   void begin_step(bool eval_mode);
@@ -111,6 +118,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   std::shared_ptr<const ParameterSet> originals_;
   std::shared_ptr<RngRegistry::Entry> entry_;
   std::vector<DeviceParameters> by_device_;
+  std::unique_ptr<ModuleReplica> original_;
   std::vector<std::unique_ptr<ModuleReplica>> copies_;
   GradientSync gradient_sync_;
   BufferSync buffer_sync_;
