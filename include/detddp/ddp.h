@@ -17,8 +17,8 @@ namespace detddp {
 ///
 /// `Model` is a module holder, a plain module class held by `shared_ptr`, `torch::nn::AnyModule` or
 /// `torch::jit::Module`. The wrapped module holds the weights and gets the
-/// gradients. Before each call the replicas' copies follow its weights, buffers, frozen flags
-/// and modes.
+/// gradients. Before each call the replicas' copies follow its weights, buffers, frozen flags,
+/// modes and the options of LibTorch's layers.
 ///
 /// Call it on the job's thread. Callbacks run concurrently, under the caller's grad and autocast
 /// modes. If one throws, the call throws `ReplicaError` and leaves the model, its gradients and
@@ -47,7 +47,15 @@ class DetDDP : public DetDDPBase {
       : DetDDPBase(job, Traits::module_of(module), erase(std::move(make)), options) {}
 
   /// The wrapped module.
-  Handle module() const { return Handle(std::dynamic_pointer_cast<Module>(master())); }
+  Handle module() const { return Handle(std::dynamic_pointer_cast<Module>(hand_out())); }
+
+  /// Calls `change(module)` on the wrapped module and on each of its copies, for a member that
+  /// copies do not follow by themselves, such as a scheduled temperature. Each call gets the same
+  /// random numbers, and only the first one's writes to parameters and buffers count.
+  template <typename Change>
+  void for_each_copy(const Change& change) {
+    change_all([&](torch::nn::Module& module) { change(dynamic_cast<Module&>(module)); });
+  }
 
   /// Calls `loss_of(replica, shard)` for each non-empty shard, runs backward, and adds the global
   /// batch's gradient to `.grad`. Returns the global batch's loss as a float64 scalar.

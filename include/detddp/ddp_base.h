@@ -38,6 +38,11 @@ struct DetDDPOptions {
   TORCH_ARG(std::int64_t, batch_dim) = 0;
   /// Allows `Replica::gather`. All replicas are then in flight at once, each with a module copy.
   TORCH_ARG(bool, gathers) = false;
+  /// For a module with code of your own, the first call of each kind, and the first after the
+  /// module has changed, checks that a copy computes what the module does. That calls the callback
+  /// a few more times on one shard (see `Replica::is_trial`). DETDDP_CHECK_COPIES=0 turns it off
+  /// too.
+  TORCH_ARG(bool, check_copies) = true;
 
  public:
   /// The rule for each buffer whose name is `name`, or ends in "." and `name`. Without one, a
@@ -88,6 +93,10 @@ class DetDDPBase {
              const DetDDPOptions& options);
 
   const ModulePtr& master() const { return wrapped_; }
+
+  /// `master()`, for a user who may change it.
+  const ModulePtr& hand_out() const;
+  void change_all(const std::function<void(torch::nn::Module&)>& change);
 
   /// `by_samples`: each loss is a mean whose count is its shard's size.
   at::Tensor run_training(const BatchShape& shape, bool by_samples,

@@ -21,6 +21,12 @@ struct AssignedBuffer {
   at::Tensor value;
 };
 
+/// Some of a submodule's data members, as raw memory.
+struct MemberBytes {
+  std::string module;
+  std::span<const std::byte> bytes;
+};
+
 /// All that the engine knows of a module. A front end implements it for each kind that it wraps,
 /// and calls the module's forward itself, in the callback of a step.
 class ModuleAdapter {
@@ -45,6 +51,7 @@ class ModuleAdapter {
   /// A hint that keeps a parameter out of the dense buckets. A wrong one costs time only.
   virtual bool has_sparse_gradient(const at::Tensor& parameter) const = 0;
 
+  virtual bool is_training() const = 0;
   /// Whether each submodule is in training mode, the root first.
   virtual std::vector<bool> modes() const = 0;
   virtual void set_modes(const std::vector<bool>& training) = 0;
@@ -55,7 +62,12 @@ class ModuleAdapter {
 
   /// Throws `Error` if the module has changed in a way that its copies cannot follow.
   virtual void check_structure() const = 0;
-  /// Makes each such member hold its registered buffer again.
+  /// The members that copies do not follow. A copy has the same list, but for unused bytes at the
+  /// end of an entry.
+  virtual const std::vector<MemberBytes>& plain_members() const = 0;
+  /// Whether a plain member holds a parameter here, and another or none in `copy`.
+  virtual bool holds_other_parameters(const ModuleAdapter& copy) const = 0;
+  /// Makes each member that was assigned to hold its registered buffer again.
   virtual std::vector<AssignedBuffer> take_assigned_buffers() = 0;
   /// Gives the copies the settings that have changed since the last call, such as a dropout rate.
   virtual void pass_on_options(std::span<ModuleAdapter* const> copies) = 0;

@@ -29,6 +29,12 @@ std::shared_ptr<ReplicatedModule> ReplicatedModule::wrap(std::shared_ptr<Runtime
       wrapped->allow_writes(parameter);
     }
   }
+  if (options.check_copies && wrapped->has_copies()) {
+    const ModuleAdapter& original = *wrapped->module_;
+    wrapped->changes_.emplace(
+        original,
+        original.has_user_code() || original.holds_other_parameters(wrapped->copy(0, 0).module()));
+  }
   if (Trace* trace = wrapped->runtime_->diagnostics().trace()) {
     trace->add_facts("recipe", "model " + wrapped->name(), wrapped->originals_->fields());
   }
@@ -158,7 +164,7 @@ void ReplicatedModule::begin_step(bool eval_mode) {
   originals_->check_devices();
   adopt_assigned_buffers();
   if (eval_mode && module_->has_user_code()) {
-    eval_mode_.emplace(*module_);
+    accept([&] { eval_mode_.emplace(*module_); });
   }
   modes_in_step_ = module_->modes();
   if (eval_mode && !eval_mode_) {
@@ -178,6 +184,34 @@ void ReplicatedModule::begin_step(bool eval_mode) {
       }
     }
   }
+}
+
+void ReplicatedModule::end_step() {
+  if (eval_mode_) {
+    accept([&] { eval_mode_.reset(); });
+  }
+}
+
+void ReplicatedModule::accept(c10::function_ref<void()> change) {
+  changes_ ? changes_->accept(change) : change();
+}
+
+void ReplicatedModule::for_each_copy(c10::function_ref<void(ModuleAdapter&)> change) {
+  const Generator stream = current_generator();
+  accept([&] { change(*module_); });
+  adopt_assigned_buffers();
+  std::ranges::for_each(std::span(by_device_).subspan(1), &DeviceParameters::refresh);
+  for (std::size_t index = 0; index < copies_.size(); ++index) {
+    const c10::DeviceGuard guard(by_device_[index / copies_per_device()].device());
+    copies_[index]->repeat([&](ModuleAdapter& copy) {
+      const RandomScope same_draws{Generator(stream)};
+      change(copy);
+    });
+  }
+}
+
+CallKind ReplicatedModule::kind_of_call(bool eval_mode) const {
+  return {!eval_mode && module_->is_training(), at::GradMode::is_enabled()};
 }
 
 Generator ReplicatedModule::generator(std::int64_t rank, bool training) const {

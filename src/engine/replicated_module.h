@@ -2,16 +2,19 @@
 
 #include <detddp/metrics.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "engine/accumulation.h"
 #include "engine/buffer_sync.h"
+#include "engine/change_tracker.h"
 #include "engine/eval_mode.h"
 #include "engine/gradient_sync.h"
 #include "engine/module_replica.h"
@@ -25,6 +28,7 @@ struct ModuleOptions {
   std::optional<std::string> name;
   bool gathers = false;
   std::map<std::string, Combine> combine;
+  bool check_copies = true;
 };
 
 /// Where a module's replicas are in their random streams.
@@ -77,7 +81,18 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   /// to date. With `eval_mode`, one with user code is in that until `end_step`.
   void begin_step(bool eval_mode);
   const std::vector<bool>& modes_in_step() const { return modes_in_step_; }
-  void end_step() { eval_mode_.reset(); }
+  void end_step();
+  /// Calls `change` on the wrapped module and on each copy.
+  void for_each_copy(c10::function_ref<void(ModuleAdapter&)> change);
+
+  /// Null if the copies are not checked, or there are none.
+  ChangeTracker* changes() { return changes_ && has_copies() ? &*changes_ : nullptr; }
+  /// The other modules that its callbacks have used. Nothing until a call of this kind has
+  /// succeeded.
+  std::optional<std::set<std::string>>& used_with(CallKind kind) {
+    return used_with_[kind.index()];
+  }
+  CallKind kind_of_call(bool eval_mode) const;
   /// From the next replica on, each has its own copy of the parameter, as of a buffer.
   void allow_writes(std::size_t parameter);
   GradientSync& gradient_sync() { return gradient_sync_; }
@@ -108,6 +123,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
  private:
   ReplicatedModule(std::shared_ptr<Runtime> runtime, std::unique_ptr<ModuleAdapter> module,
                    const ModuleOptions& options);
+  void accept(c10::function_ref<void()> change);
   void adopt_assigned_buffers();
   void broadcast_weights();
   void make_copies(const Generator& stream);
@@ -124,6 +140,8 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   BufferSync buffer_sync_;
   std::optional<EvalMode> eval_mode_;
   std::vector<bool> modes_in_step_;
+  std::optional<ChangeTracker> changes_;
+  std::array<std::optional<std::set<std::string>>, 4> used_with_;
 
   StreamPosition position_;
   bool depends_on_processes_ = false;

@@ -5,6 +5,7 @@
 #include "frontend/nn_module_adapter.h"
 #include "optim/fused_step.h"
 #include "support/error.h"
+#include "support/variables.h"
 
 namespace detddp {
 
@@ -42,7 +43,10 @@ DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
   auto adapter = std::make_unique<detail::NnModuleAdapter>(detail::ModuleParts(wrapped_), factory);
   detail::NnModuleAdapter& original = *adapter;
   model_ = detail::ReplicatedModule::wrap(
-      runtime, std::move(adapter), {options.name(), options.gathers(), options.combine()}, stream);
+      runtime, std::move(adapter),
+      {options.name(), options.gathers(), options.combine(),
+       options.check_copies() && detail::integer_variable("DETDDP_CHECK_COPIES", 0, 1) != 0},
+      stream);
   original.release_factory();
 }
 
@@ -52,6 +56,20 @@ std::vector<at::Tensor> DetDDPBase::parameters() const {
     tensors.push_back(named.tensor);
   }
   return tensors;
+}
+
+const DetDDPBase::ModulePtr& DetDDPBase::hand_out() const {
+  if (detail::ChangeTracker* changes = model_->changes()) {
+    changes->touch();
+  }
+  return wrapped_;
+}
+
+void DetDDPBase::change_all(const std::function<void(torch::nn::Module&)>& change) {
+  model_->runtime().check_caller("DetDDP::for_each_copy");
+  model_->for_each_copy([&](detail::ModuleAdapter& module) {
+    change(static_cast<detail::NnModuleAdapter&>(module).root());
+  });
 }
 
 void DetDDPBase::train(bool on) { master()->train(on); }

@@ -3,16 +3,18 @@
 #include <algorithm>
 #include <cstring>
 #include <unordered_map>
-#include <unordered_set>
 
+#include "frontend/layer_options.h"
 #include "frontend/object_bytes.h"
 
 namespace detddp::detail {
 namespace {
 
+using Bytes = std::span<const std::byte>;
+
 // A tensor is one pointer, so a member that holds it is an aligned word with that value.
 template <typename Visit>
-void for_each_word(std::span<const std::byte> object, const Visit& visit) {
+void for_each_word(Bytes object, const Visit& visit) {
   static_assert(sizeof(at::Tensor) == sizeof(void*));
   for (; object.size() >= sizeof(void*); object = object.subspan(sizeof(void*))) {
     const void* value = nullptr;
@@ -21,26 +23,60 @@ void for_each_word(std::span<const std::byte> object, const Visit& visit) {
   }
 }
 
+std::unordered_map<const void*, std::size_t> positions_of(const std::vector<NamedTensor>& tensors) {
+  std::unordered_map<const void*, std::size_t> positions;
+  for (std::size_t position = 0; position < tensors.size(); ++position) {
+    // Its owners are the module's list, this list, and any members. A stale word is none of them.
+    if (const at::Tensor& tensor = tensors[position].tensor; tensor.use_count() > 2) {
+      positions.emplace(tensor.unsafeGetTensorImpl(), position);
+    }
+  }
+  return positions;
+}
+
+// What is left of `object` around the `followed` parts.
+void add_gaps(const std::string& module, Bytes object, std::vector<Bytes> followed,
+              std::vector<MemberBytes>& gaps) {
+  std::ranges::sort(followed, std::less(), &Bytes::data);
+  const std::byte* next = object.data();
+  for (const Bytes part : followed) {
+    if (next < part.data()) {
+      gaps.push_back({module, {next, part.data()}});
+    }
+    next = std::max(next, part.data() + part.size());
+  }
+  gaps.push_back({module, {next, object.data() + object.size()}});
+}
+
 }  // namespace
 
 ModuleMembers::ModuleMembers(const ModuleParts& parts) : parts_(&parts) {
-  std::unordered_map<const void*, std::size_t> position_of;
-  for (std::size_t position = 0; position < parts.buffers.size(); ++position) {
-    position_of.emplace(parts.buffers[position].tensor.unsafeGetTensorImpl(), position);
-  }
-  std::unordered_set<const void*> seen;
-  for (const NamedModule& layer : parts.modules) {
-    if (!seen.insert(layer.module.get()).second) {
+  const auto buffers = positions_of(parts.buffers);
+  const auto parameters = positions_of(parts.parameters);
+  for (std::size_t index = 0; index < parts.modules.size(); ++index) {
+    const auto& [name, module] = parts.modules[index];
+    const Bytes object = object_bytes(module);
+    if (object.empty()) {
+      if (const at::Tensor* weight = weight_member(*module)) {
+        plain_.push_back({name, std::as_bytes(std::span(weight, 1))});
+      }
       continue;
     }
-    for_each_word(object_bytes(layer.module), [&](const std::byte* word, const void* value) {
-      // Its owners are the module's list, `parts`, and any members. A stale word is none of them.
-      if (const auto found = position_of.find(value);
-          found != position_of.end() && parts.buffers[found->second].tensor.use_count() > 2) {
+    std::vector<Bytes> followed{base_class_bytes(*module)};
+    if (const auto options = LayerOptions::of(*module)) {
+      followed.push_back(options->bytes);
+    }
+    for_each_word(object, [&](const std::byte* word, const void* value) {
+      if (const auto buffer = buffers.find(value); buffer != buffers.end()) {
         buffers_.push_back(
-            {reinterpret_cast<at::Tensor*>(const_cast<std::byte*>(word)), found->second});
+            {reinterpret_cast<at::Tensor*>(const_cast<std::byte*>(word)), buffer->second});
+        followed.emplace_back(word, sizeof(value));
+      } else if (const auto parameter = parameters.find(value); parameter != parameters.end()) {
+        parameters_.push_back(
+            {index, static_cast<std::size_t>(word - object.data()), parameter->second});
       }
     });
+    add_gaps(name, object, std::move(followed), plain_);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <vector>
 
@@ -12,7 +13,12 @@ class ModuleMembers {
  public:
   explicit ModuleMembers(const ModuleParts& parts);
 
-  /// See `ModuleAdapter`.
+  /// For each member that held a parameter at first: its submodule, offset and parameter.
+  using Parameters = std::vector<std::array<std::size_t, 3>>;
+  const Parameters& parameters() const { return parameters_; }
+
+  // See `ModuleAdapter`.
+  const std::vector<MemberBytes>& plain() const { return plain_; }
   std::vector<AssignedBuffer> take_assigned_buffers() const;
 
  private:
@@ -24,6 +30,8 @@ class ModuleMembers {
 
   const ModuleParts* parts_;
   std::vector<BufferMember> buffers_;
+  Parameters parameters_;
+  std::vector<MemberBytes> plain_;
 };
 
 }  // namespace detddp::detail

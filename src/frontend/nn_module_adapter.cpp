@@ -19,8 +19,8 @@ struct OwnParameters : Module {
   static const auto& of(const Module& module) { return module.*&OwnParameters::parameters_; }
 };
 
-std::vector<const void*> structure_of(const Module& module, const at::Tensor* weight) {
-  std::vector<const void*> members{weight != nullptr ? weight->unsafeGetTensorImpl() : nullptr};
+std::vector<const void*> structure_of(const Module& module) {
+  std::vector<const void*> members;
   for (const ModulePtr& child : module.children()) {
     members.push_back(child.get());
   }
@@ -75,8 +75,7 @@ NnModuleAdapter::NnModuleAdapter(ModuleParts parts, Factory factory)
     if (const auto options = LayerOptions::of(*layer.module)) {
       options_.push_back({structure_.size(), *options, {}});
     }
-    weight_members_.push_back(weight_member(*layer.module));
-    structure_.push_back(structure_of(*layer.module, weight_members_.back()));
+    structure_.push_back(structure_of(*layer.module));
   }
 }
 
@@ -111,7 +110,7 @@ void NnModuleAdapter::check_structure() const {
   }
   for (std::size_t index = 0; index < structure_.size(); ++index) {
     const auto& [name, module] = parts_.modules[index];
-    if (structure_of(*module, weight_members_[index]) != structure_[index]) {
+    if (structure_of(*module) != structure_[index]) {
       fail("DetDDP: a submodule or parameter of ",
            name.empty() ? "the module" : concat('"', name, '"'),
            " was added, removed or replaced after wrapping; wrap the changed module anew");

@@ -26,11 +26,16 @@ class NnModuleAdapter final : public ModuleAdapter {
   const std::vector<NamedTensor>& parameters() const override { return parts_.parameters; }
   const std::vector<NamedTensor>& buffers() const override { return parts_.buffers; }
   bool has_sparse_gradient(const at::Tensor& parameter) const override;
+  bool is_training() const override { return root().is_training(); }
   std::vector<bool> modes() const override;
   void set_modes(const std::vector<bool>& training) override;
   void eval() override { root().eval(); }
   bool has_user_code() const override { return has_user_code_; }
   void check_structure() const override;
+  const std::vector<MemberBytes>& plain_members() const override { return members_.plain(); }
+  bool holds_other_parameters(const ModuleAdapter& copy) const override {
+    return members_.parameters() != static_cast<const NnModuleAdapter&>(copy).members_.parameters();
+  }
   std::vector<AssignedBuffer> take_assigned_buffers() override {
     return members_.take_assigned_buffers();
   }
@@ -53,8 +58,7 @@ class NnModuleAdapter final : public ModuleAdapter {
   std::optional<ScriptState> script_;
   std::vector<FollowedOptions> options_;
   bool has_user_code_ = false;
-  /// By module: its `weight_member`, and then that one's tensor, its children and its parameters.
-  std::vector<const at::Tensor*> weight_members_;
+  /// By module: its children and its parameters.
   std::vector<std::vector<const void*>> structure_;
 };
 

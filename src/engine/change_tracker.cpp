@@ -1,0 +1,79 @@
+#include "engine/change_tracker.h"
+
+#include <algorithm>
+
+namespace detddp::detail {
+namespace {
+
+// Negative once the tensor is gone.
+std::int64_t version_of(const WeakTensor& weak) {
+  const auto tensor = weak.lock();
+  if (!tensor) {
+    return -1;
+  }
+  return tensor->version_counter().enabled() ? tensor->version_counter().current_version() : 0;
+}
+
+bool was_written(const std::pair<WeakTensor, std::int64_t>& entry) {
+  return version_of(entry.first) != entry.second;
+}
+
+}  // namespace
+
+bool ChangeTracker::has_changed(const MemberSnapshot& snapshot) const {
+  return std::ranges::any_of(snapshot.changes(), [&](const MemberSnapshot::Word& word) {
+    return !ignored_.contains(word.place);
+  });
+}
+
+bool ChangeTracker::is_due(CallKind kind, std::uint64_t step) const {
+  const std::optional<Checked>& last = checked_[kind.index()];
+  if (!last) {
+    return is_doubtful_ || has_changed(at_wrapping_);
+  }
+  return has_changed(last->members) || std::ranges::any_of(last->versions, was_written) ||
+         (touches_ != last->touches && step - last->step >= last->steps_to_wait);
+}
+
+void ChangeTracker::set_checked(CallKind kind, std::uint64_t step,
+                                const std::vector<WeakTensor>& tensors) {
+  std::optional<Checked>& last = checked_[kind.index()];
+  std::uint64_t wait = last ? last->steps_to_wait : 0;
+  if (last && touches_ != last->touches && step - last->step >= wait) {
+    wait = (2 * wait) + 1;
+  }
+  last = Checked{MemberSnapshot(*module_), {}, step, touches_, wait};
+  for (const WeakTensor& tensor : tensors) {
+    last->versions.emplace_back(tensor, version_of(tensor));
+  }
+}
+
+void ChangeTracker::ignore(const std::vector<MemberSnapshot::Word>& words) {
+  for (const MemberSnapshot::Word& word : words) {
+    ignored_.insert(word.place);
+  }
+}
+
+void ChangeTracker::accept(c10::function_ref<void()> change) {
+  const MemberSnapshot start(*module_);
+  std::vector<std::pair<WeakTensor, std::int64_t>*> unwritten;
+  for (std::optional<Checked>& last : checked_) {
+    for (std::size_t index = 0; last && index < last->versions.size(); ++index) {
+      if (!was_written(last->versions[index])) {
+        unwritten.push_back(&last->versions[index]);
+      }
+    }
+  }
+  change();
+  for (auto* entry : unwritten) {
+    entry->second = version_of(entry->first);
+  }
+  at_wrapping_.accept_changes_since(start);
+  for (std::optional<Checked>& last : checked_) {
+    if (last) {
+      last->members.accept_changes_since(start);
+    }
+  }
+}
+
+}  // namespace detddp::detail

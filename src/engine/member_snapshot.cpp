@@ -1,0 +1,62 @@
+#include "engine/member_snapshot.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace detddp::detail {
+namespace {
+
+// Calls `visit(member, word, position)` for each word that differs from `saved` at that position.
+template <typename Visit>
+void for_each_changed_word(const std::vector<MemberBytes>& members,
+                           const std::vector<std::byte>& saved, const Visit& visit) {
+  constexpr std::size_t kWord = sizeof(std::uint64_t);
+  std::size_t position = 0;
+  for (const MemberBytes& member : members) {
+    auto rest = member.bytes;
+    if (std::ranges::equal(rest, std::span(saved).subspan(position, rest.size()))) {
+      position += rest.size();
+      continue;
+    }
+    while (!rest.empty()) {
+      const std::size_t to_boundary =
+          kWord - (reinterpret_cast<std::uintptr_t>(rest.data()) % kWord);
+      const auto word = rest.first(std::min(rest.size(), to_boundary));
+      if (!std::ranges::equal(word, std::span(saved).subspan(position, word.size()))) {
+        visit(member, word, position);
+      }
+      position += word.size();
+      rest = rest.subspan(word.size());
+    }
+  }
+}
+
+}  // namespace
+
+MemberSnapshot::MemberSnapshot(const ModuleAdapter& module) : members_(&module.plain_members()) {
+  for (const MemberBytes& member : *members_) {
+    bytes_.insert(bytes_.end(), member.bytes.begin(), member.bytes.end());
+  }
+}
+
+std::vector<MemberSnapshot::Word> MemberSnapshot::changes() const {
+  std::vector<Word> words;
+  for_each_changed_word(
+      *members_, bytes_, [&](const MemberBytes& member, auto word, std::size_t /*position*/) {
+        const auto first = std::ranges::find(*members_, member.module, &MemberBytes::module);
+        words.push_back({{member.module, word.data() - first->bytes.data()}, 0});
+        std::memcpy(&words.back().value, word.data(), word.size());
+      });
+  return words;
+}
+
+void MemberSnapshot::accept_changes_since(const MemberSnapshot& start) {
+  for_each_changed_word(
+      *members_, start.bytes_, [&](const MemberBytes& /*member*/, auto word, std::size_t position) {
+        if (std::memcmp(&bytes_[position], &start.bytes_[position], word.size()) == 0) {
+          std::ranges::copy(word, &bytes_[position]);
+        }
+      });
+}
+
+}  // namespace detddp::detail
