@@ -136,7 +136,8 @@ class DetDDP : public DetDDPBase {
     auto& shard = batch.shard(replica.rank());
     replica.trace_input([&](detail::Tensors& tensors) { detail::collect_tensors(shard, tensors); });
     if constexpr (detail::kPlaceable<std::decay_t<decltype(shard)>>) {
-      if (!replica.device().is_cpu()) {
+      // A trial must not reshape or replace the tensors that the step will get.
+      if (!replica.device().is_cpu() || replica.is_trial()) {
         auto placed = shard;
         detail::map_tensors(placed,
                             [&](const at::Tensor& tensor) { return replica.place(tensor); });

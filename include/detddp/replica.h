@@ -32,6 +32,10 @@ class ReplicaBase {
   /// The generator that LibTorch's random calls draw from during the callback.
   Generator& generator() const;
 
+  /// Whether this call only checks the module's copies (see `DetDDPOptions::check_copies`). Its
+  /// results are dropped, and its writes to tensors undone. A callback can skip other side effects.
+  bool is_trial() const;
+
   /// Adds `value` to the metric `name`. Record sums over the shard, not means.
   void record(const std::string& name, const at::Tensor& value) const;
   void record(const std::string& name, const at::Scalar& value) const;

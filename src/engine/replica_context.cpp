@@ -9,13 +9,12 @@
 #include "engine/graph.h"
 #include "engine/tensor_spec.h"
 #include "support/error.h"
+#include "trace/operator_listener.h"
 
 namespace detddp::detail {
 namespace {
 
 thread_local ReplicaContext* current_replica = nullptr;
-
-using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
 }  // namespace
 
@@ -37,6 +36,7 @@ ModuleReplica& ReplicaContext::copy_of(ReplicatedModule& module) {
   if (const auto use = std::ranges::find(uses_, &module, &Use::module); use != uses_.end()) {
     return *use->copy;
   }
+  const OperatorListener::Scope unheard(nullptr);
   const ReplicatedModule& called = step_->module();
   if (&module.runtime() != &called.runtime()) {
     fail("Replica::local: that model belongs to a Job that has ended; wrap it in this one");
@@ -52,8 +52,10 @@ ModuleReplica& ReplicaContext::copy_of(ReplicatedModule& module) {
     step_->add(module);
     report().other_modules.insert(module.name());
   }
+  const bool on_original = step_->trial().value_or(Step::Trial()).on_original == &module;
   ModuleReplica& copy =
-      *uses_.emplace_back(module, module.copy(worker_->device, worker_->copy)).copy;
+      on_original ? module.original() : module.copy(worker_->device, worker_->copy);
+  uses_.emplace_back(module, copy);
   copy.begin(module.modes_in_step());
   return copy;
 }
@@ -99,6 +101,17 @@ void ReplicaContext::trace(const char* stage, c10::function_ref<std::string()> v
 
 Tensors ReplicaContext::all_gather(const std::string& name, at::Tensor value,
                                    ReplicaGroup::Combine combine) {
+  const OperatorListener::Scope unheard(nullptr);
+  if (current_replica != nullptr && current_replica->is_trial()) {
+    // As if every replica with samples had brought this value.
+    const std::int64_t replicas = std::min(current_replica->module().runtime().options().replicas(),
+                                           current_replica->step_->options().shape.size);
+    std::vector<Partial<at::Tensor>> values;
+    while (std::ssize(values) < std::max(replicas, current_replica->rank_ + 1)) {
+      values.push_back({std::ssize(values), value});
+    }
+    return combine(values);
+  }
   ReplicaGroup* group = current_replica != nullptr ? current_replica->step_->group() : nullptr;
   if (group == nullptr) {
     fail(name, " ran outside its replica; detach what a callback keeps");
@@ -133,6 +146,7 @@ void ReplicaContext::backward_for_others(at::Tensor loss) {
 void ReplicaContext::reduce_gradient(const Use& use, std::size_t parameter) {
   // Which sums this triggers depends on the layout.
   const OperatorLog mute;
+  const OperatorListener::Scope unheard(nullptr);
   at::Tensor gradient = use.copy->take_gradient(parameter);
   if (gradient_scale_ != 1 && gradient.defined()) {
     gradient = gradient.to(sum_type(gradient.scalar_type())) * gradient_scale_;
@@ -179,7 +193,7 @@ void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors
   // travel while backward goes on. Waiting gives the same bits.
   const bool is_last = rank_ + 1 == worker_->ranks.end;
   for (const Use& use : uses_) {
-    if (graph.custom_functions.empty()) {
+    if (graph.custom_functions.empty() && !is_trial()) {
       use.copy->set_gradient_hook([this, &use, is_last](std::size_t parameter) {
         reduce_gradient(use, parameter);
         if (is_last) {
@@ -204,6 +218,29 @@ void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors
       refuse_leaf(at::Tensor(std::move(alive)));
     }
   }
+}
+
+ReplicaResults ReplicaContext::finish_trial() {
+  const at::NoGradGuard no_grad;
+  ReplicaResults results{.outputs = std::move(outputs_), .values = {loss_, count_}};
+  for (const auto& [name, value] : metrics_) {
+    results.values.push_back(value);
+  }
+  for (const Use& use : uses_) {
+    use.copy->adopt_assigned_buffers();
+    const ReplicaBuffers& buffers = use.copy->buffers();
+    const ParameterSet& originals = *use.module->originals();
+    for (std::size_t buffer = 0; buffer < originals.buffers().size(); ++buffer) {
+      results.values.push_back(buffers[buffer].clone());
+      if (buffers.has_changed(buffer)) {
+        results.changed.push_back(originals.buffers()[buffer].tensor);
+      }
+    }
+    for (std::size_t parameter = 0; parameter < originals.parameters().size(); ++parameter) {
+      results.gradients.push_back(use.copy->take_gradient(parameter));
+    }
+  }
+  return results;
 }
 
 void ReplicaContext::finish() {

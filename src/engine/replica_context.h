@@ -12,6 +12,16 @@
 
 namespace detddp::detail {
 
+/// All that a replica would contribute to a step.
+struct ReplicaResults {
+  Tensors outputs;
+  /// The loss, metrics and buffers.
+  Tensors values;
+  Tensors gradients;
+  /// The wrapped modules' tensors whose copies it changed.
+  Tensors changed;
+};
+
 /// One replica while it runs, on its worker's thread: its random stream, the module copies that it
 /// uses, and what it has to report. The public `Replica` is a handle to it.
 class ReplicaContext {
@@ -30,6 +40,8 @@ class ReplicaContext {
   /// The one that was called.
   ReplicatedModule& module() const { return step_->module(); }
   Generator& generator() const { return stream_.generator(); }
+
+  bool is_trial() const { return step_->trial().has_value(); }
 
   /// This replica's copy. The first use of a module makes it part of the step.
   ModuleReplica& copy_of(ReplicatedModule& module);
@@ -66,6 +78,9 @@ class ReplicaContext {
 
   /// Hands gradients and buffers to the reducers, and the rest to the worker's report.
   void finish();
+  /// In place of that, in a trial. `output` keeps a forward's results for it.
+  ReplicaResults finish_trial();
+  void output(const Tensors& values) { outputs_ = values; }
 
  private:
   /// A copy between its `begin` and `end`.
@@ -92,6 +107,7 @@ class ReplicaContext {
   at::Tensor loss_;
   at::Tensor count_;
   std::map<std::string, at::Tensor> metrics_;
+  Tensors outputs_;
   Tensors collective_nodes_;
   std::int64_t gathers_ = 0;
   double gradient_scale_ = 1;

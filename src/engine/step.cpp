@@ -25,9 +25,10 @@ std::vector<Worker> assign_workers(const std::vector<Range>& ranks_by_device, Ra
 
 }  // namespace
 
-Step::Step(ReplicatedModule& module, const StepOptions& options)
+Step::Step(ReplicatedModule& module, const StepOptions& options, std::optional<Trial> trial)
     : module_(&module),
       options_(options),
+      trial_(trial),
       workers_(assign_workers(module.runtime().dist().ranks_by_device(), options.ranks,
                               module.copies_per_device())) {
   Runtime& runtime = module.runtime();
@@ -35,7 +36,7 @@ Step::Step(ReplicatedModule& module, const StepOptions& options)
   for (const Worker& worker : workers_) {
     reports_.emplace_back(worker.ranks.begin, runtime.options().replicas());
   }
-  if (module.has_collectives()) {
+  if (module.has_collectives() && !trial_) {
     group_.emplace(runtime.dist(), options.ranks, runtime.workers().concurrency(),
                    runtime.options().timeout());
   }
@@ -58,10 +59,10 @@ void Step::add(ReplicatedModule& module) {
   module.begin_step(options_.eval_mode);
   c10::SmallVector<Range, 8> ranks;
   std::ranges::transform(workers_, std::back_inserter(ranks), &Worker::ranks);
-  if (options_.gradients) {
+  if (options_.gradients && !trial_) {
     module.gradient_sync().start(ranks);
   }
-  if (options_.buffers) {
+  if (options_.buffers && !trial_) {
     module.buffer_sync().start(ranks);
   }
   modules_.push_back(module.shared_from_this());
@@ -70,10 +71,10 @@ void Step::add(ReplicatedModule& module) {
 
 c10::SmallVector<Reducer*, 2> Step::reducers_of(ReplicatedModule& module) const {
   c10::SmallVector<Reducer*, 2> reducers;
-  if (options_.gradients) {
+  if (options_.gradients && !trial_) {
     reducers.push_back(&module.gradient_sync().reducer());
   }
-  if (options_.buffers) {
+  if (options_.buffers && !trial_) {
     reducers.push_back(&module.buffer_sync().reducer());
   }
   return reducers;

@@ -53,7 +53,13 @@ struct Worker {
 /// What the workers share while a step runs.
 class Step {
  public:
-  Step(ReplicatedModule& module, const StepOptions& options);
+  /// A trial runs one replica by itself, and sums nothing.
+  struct Trial {
+    /// It computes with this wrapped module itself, if any.
+    const ReplicatedModule* on_original = nullptr;
+  };
+
+  Step(ReplicatedModule& module, const StepOptions& options, std::optional<Trial> trial = {});
   ~Step();
   Step(const Step&) = delete;
   Step& operator=(const Step&) = delete;
@@ -61,6 +67,9 @@ class Step {
   /// The one that was called.
   ReplicatedModule& module() const { return *module_; }
   const StepOptions& options() const { return options_; }
+  const std::optional<Trial>& trial() const { return trial_; }
+  /// Those that have been added.
+  const std::vector<std::shared_ptr<ReplicatedModule>>& modules() const { return modules_; }
   /// In rank order. A process without samples has one, without ranks.
   const std::vector<Worker>& workers() const { return workers_; }
   /// By worker.
@@ -78,6 +87,7 @@ class Step {
  private:
   ReplicatedModule* module_;
   StepOptions options_;
+  std::optional<Trial> trial_;
   std::vector<Worker> workers_;
   std::vector<StepReport> reports_;
   std::optional<ReplicaGroup> group_;

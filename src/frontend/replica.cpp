@@ -18,6 +18,8 @@ at::Tensor ReplicaBase::gather(const at::Tensor& value) const {
 c10::Device ReplicaBase::device() const { return context_->device(); }
 Generator& ReplicaBase::generator() const { return context_->generator(); }
 
+bool ReplicaBase::is_trial() const { return context_->is_trial(); }
+
 void ReplicaBase::record(const std::string& name, const at::Tensor& value) const {
   context_->record_metric(name, value);
 }
@@ -27,17 +29,18 @@ void ReplicaBase::record(const std::string& name, const at::Scalar& value) const
 }
 
 at::Tensor ReplicaBase::place(const at::Tensor& tensor) const {
-  if (!tensor.defined()) {
+  // In a trial on CPUs, a tensor that the user has put elsewhere stays there.
+  if (!tensor.defined() || (device().is_cpu() && !tensor.is_cpu())) {
     return tensor;
   }
   if (tensor.device() != device()) {
     return detail::upload(tensor, device());
   }
   // A loader's tensor belongs to its copy stream, which could otherwise reuse the memory too early.
-  if (tensor.layout() == at::kStrided) {
+  if (!tensor.is_cpu() && tensor.layout() == at::kStrided) {
     tensor.record_stream(detail::current_stream(device()));
   }
-  return tensor;
+  return is_trial() && !tensor.requires_grad() ? tensor.detach() : tensor;
 }
 
 void ReplicaBase::trace_input(c10::function_ref<void(detail::Tensors&)> collect) const {
