@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/copy_check.h"
 #include "engine/sync_batchnorm.h"
 #include "ops/rejected_ops.h"
 #include "runtime/thread_modes.h"
@@ -89,7 +90,14 @@ StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, C
                                                 options.shape.index, options.resumes),
                     .modules = {{module.shared_from_this()}}};
 
-  // 1. Share out the ranks among workers, and start the module's reducers.
+  // 1. If the module is new or has changed, check that its copies compute what it does. Then share
+  //    out the ranks among workers, and start the module's reducers.
+  auto& used_with = module.used_with(module.kind_of_call(options.eval_mode));
+  const std::optional<std::string> refusal = check_copies(module, options, callback);
+  const auto refuse = [&](ReplicaContext& /*context*/) { fail(refusal.value_or("")); };
+  if (refusal) {
+    callback = refuse;
+  }
   Step step(module, options);
   const std::vector<Worker>& workers = step.workers();
   const CollectiveFingerprint call = fingerprint(step, module);
@@ -130,6 +138,9 @@ StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, C
     reduce_other_module(step, *result.modules.back().module);
   }
 
+  if (!options.resumes) {
+    (used_with ? *used_with : used_with.emplace()).merge(report.other_modules);
+  }
   collect_totals(report, result);
   return result;
 }

@@ -32,6 +32,8 @@ struct StepOptions {
   /// Whether the replicas draw from the training stream.
   bool training = false;
   bool eval_mode = false;
+  /// Whether the callback can reach other wrapped modules.
+  bool may_use_others = true;
   /// What is summed.
   bool gradients = false;
   bool buffers = false;

@@ -39,6 +39,7 @@ struct SavedForward : torch::CustomClassHolder {
   std::shared_ptr<ReplicatedModule> model;
   StepOptions options;
   StreamPosition position;
+  bool had_copies = false;
   std::int64_t batch_dim = 0;
   std::vector<ShardGraph> shards;
   /// What the autograd node takes: these of the inputs, then these of the parameters.
@@ -132,8 +133,30 @@ Tensors join(std::vector<ShardGraph>& shards, std::int64_t dim) {
   return joined;
 }
 
+// With a backward pass, in which a lost tie shows.
+void end_trial(ReplicaContext& context, ShardGraph shard) {
+  Tensors values;
+  Tensors roots;
+  Tensors seeds;
+  for (at::Tensor& output : shard.outputs) {
+    values.push_back(output.defined() ? output.detach().clone() : output);
+    if (at::GradMode::is_enabled() && is_trainable(output)) {
+      seeds.push_back(at::randn(output.sizes(), output.options()));
+      roots.push_back(std::move(output));
+    }
+  }
+  context.output(values);
+  if (!roots.empty()) {
+    context.backward(std::move(roots), seeds, shard.inputs, /*keep_graph=*/false);
+  }
+}
+
 Tensors SavedForward::backward(const Tensors& gradients, bool keep_graph) {
   model->runtime().check_caller("The backward pass of DetDDP::forward");
+  if (had_copies && !model->has_copies()) {
+    fail(kForward, ": the module was changed between this call and its backward pass, and its ",
+         "copies have been dropped; change it after backward");
+  }
   StepOptions backward_options = options;
   backward_options.what = "The backward pass of DetDDP::forward";
   backward_options.resumes = position;
@@ -301,6 +324,7 @@ Tensors drop_in_forward(ReplicatedModule& model, bool is_training, std::int64_t 
                     .ranks = ranks,
                     .samples = rows,
                     .training = training,
+                    .may_use_others = false,
                     .buffers = true};
   saved->position = model.position();
   saved->batch_dim = batch_dim;
@@ -308,7 +332,8 @@ Tensors drop_in_forward(ReplicatedModule& model, bool is_training, std::int64_t 
 
   StepResult result = Executor(runtime).run(model, saved->options, [&](ReplicaContext& context) {
     const std::int64_t index = context.rank() - ranks.begin;
-    ShardGraph& shard = saved->shards[index];
+    ShardGraph of_trial;
+    ShardGraph& shard = context.is_trial() ? of_trial : saved->shards[index];
     shard.inputs =
         cut(inputs, batch_dim, Range{0, rows}.part(index, ranks.size()), context.device());
     context.trace("input", [&] { return digest(shard.inputs); });
@@ -319,12 +344,15 @@ Tensors drop_in_forward(ReplicatedModule& model, bool is_training, std::int64_t 
     }
     shard.outputs = forward(ReplicaBase(context), arguments);
     context.trace("output", [&] { return digest(shard.outputs); });
-    if (differentiable) {
+    if (context.is_trial()) {
+      end_trial(context, std::move(shard));
+    } else if (differentiable) {
       shard.buffers = context.copy_of(model).buffers().save();
       shard.stream = context.generator();
     }
   });
 
+  saved->had_copies = model.has_copies();
   Tensors joined = join(saved->shards, batch_dim);
   if (training) {
     model.add_processes_to_recipe();

@@ -25,6 +25,17 @@ std::shared_ptr<RngRegistry::Entry> RngRegistry::find(const Key& key) const {
   return found != entries_.end() ? found->second.lock() : nullptr;
 }
 
+std::vector<std::shared_ptr<RngRegistry::Entry>> RngRegistry::living(
+    const std::string& kind) const {
+  std::vector<std::shared_ptr<Entry>> found;
+  for (const auto& [key, weak] : entries_) {
+    if (auto entry = weak.lock(); entry && key.first == kind) {
+      found.push_back(std::move(entry));
+    }
+  }
+  return found;
+}
+
 std::set<RngRegistry::Key> RngRegistry::advanced() const {
   std::set<Key> keys;
   for (const auto& [key, weak] : entries_) {

@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace detddp::detail {
 
@@ -39,6 +40,7 @@ class RngRegistry {
   std::shared_ptr<Entry> add(const std::string& kind, const std::optional<std::string>& name);
   /// Null if there is none.
   std::shared_ptr<Entry> find(const Key& key) const;
+  std::vector<std::shared_ptr<Entry>> living(const std::string& kind) const;
   /// The living entries that have advanced.
   std::set<Key> advanced() const;
 

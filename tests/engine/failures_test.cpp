@@ -118,11 +118,6 @@ TEST_F(Mistakes, AModuleThatChangesShapeAfterWrappingIsRefused) {
   EXPECT_TRUE(refuses(kClassify, {"after wrapping"}));
 }
 
-TEST_F(Mistakes, AWeightThatIsAssignedAfterWrappingIsRefused) {
-  model->at<nn::LinearImpl>(0).weight = torch::ones({40, kFeatures});
-  EXPECT_TRUE(refuses(kClassify, {"\"0\"", "after wrapping"}));
-}
-
 TEST_F(Mistakes, EvaluatingTheWrappedModuleInsideACallbackIsRefused) {
   DetDDP noisy(job, noisy_net);
   EXPECT_TRUE(refused(

@@ -6,4 +6,6 @@ if [[ $# == 0 || ! ${NULL_GPU_COUNT-4} =~ ^[0-8]$ || ! ${NULL_GPU_TIMEOUT-1} =~ 
   exit 2
 fi
 bin=$(dirname "$(realpath "$0")")
+# No kernel runs, so a copy's results cannot be compared with its module's.
+export DETDDP_CHECK_COPIES=0
 LD_PRELOAD=$bin/libnull_gpu.so:$bin/libnull_nvml.so exec "$@"
