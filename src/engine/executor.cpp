@@ -27,7 +27,7 @@ std::string explain(const std::exception_ptr& cause) {
 
 // Returns whether it succeeded. A failure goes into the worker's report.
 bool run_replica(Step& step, const Worker& worker, std::int64_t rank, const StepTrace& trace,
-                 Executor::Callback callback) {
+                 Executor::Callback callback, SharedWrites* shared_writes) {
   ReplicaGroup* group = step.group();
   if (group != nullptr) {
     group->enter();
@@ -35,13 +35,18 @@ bool run_replica(Step& step, const Worker& worker, std::int64_t rank, const Step
   std::exception_ptr error;
   try {
     ReplicaContext context(step, worker, rank);
+    WriteJournal journal(/*can_undo=*/false);
     {
+      const OperatorListener::Scope listening(shared_writes != nullptr ? &journal : nullptr);
       // What a callback leaves changed must not reach the thread's next replica.
       const KeptModes modes(step.module().runtime().options().intra_op_threads());
       const OperatorLog log(trace.operator_file(rank));
       callback(context);
     }
     context.finish();
+    if (shared_writes != nullptr) {
+      shared_writes->check(journal, context);
+    }
   } catch (...) {
     error = std::current_exception();
   }
@@ -99,6 +104,7 @@ StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, C
     callback = refuse;
   }
   Step step(module, options);
+  SharedWrites shared_writes;
   const std::vector<Worker>& workers = step.workers();
   const CollectiveFingerprint call = fingerprint(step, module);
 
@@ -110,7 +116,8 @@ StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, C
   }
   runtime_->workers().run(std::ssize(workers) + (overlaps ? 1 : 0), [&](std::int64_t thread) {
     if (thread < std::ssize(workers)) {
-      run_worker(step, workers[thread], result.trace, callback);
+      run_worker(step, workers[thread], result.trace, callback,
+                 used_with || options.resumes ? nullptr : &shared_writes);
     } else {
       group_->agree(call);
       Reducer::all_reduce(step.reducers_of(module));
@@ -146,13 +153,14 @@ StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, C
 }
 
 void Executor::run_worker(Step& step, const Worker& worker, const StepTrace& trace,
-                          Callback callback) const {
+                          Callback callback, SharedWrites* shared_writes) const {
   const c10::DeviceGuard guard(runtime_->dist().devices()[worker.device]);
   if (step.group() != nullptr && worker.ranks.empty()) {
     step.group()->join_without_replicas();
   }
   std::int64_t rank = worker.ranks.begin;
-  while (rank < worker.ranks.end && run_replica(step, worker, rank, trace, callback)) {
+  while (rank < worker.ranks.end &&
+         run_replica(step, worker, rank, trace, callback, std::exchange(shared_writes, nullptr))) {
     ++rank;
   }
   const auto reducers = step.reducers_of(step.module());

@@ -3,6 +3,7 @@
 #include <c10/util/FunctionRef.h>
 
 #include "engine/replica_context.h"
+#include "engine/shared_writes.h"
 #include "engine/step_result.h"
 
 namespace detddp::detail {
@@ -21,8 +22,8 @@ class Executor {
 
  private:
   CollectiveFingerprint fingerprint(const Step& step, ReplicatedModule& module) const;
-  void run_worker(Step& step, const Worker& worker, const StepTrace& trace,
-                  Callback callback) const;
+  void run_worker(Step& step, const Worker& worker, const StepTrace& trace, Callback callback,
+                  SharedWrites* shared_writes) const;
   void reduce_other_module(Step& step, ReplicatedModule& module) const;
 
   ProcessGroup* group_;

@@ -8,6 +8,7 @@
 
 #include "engine/graph.h"
 #include "engine/tensor_spec.h"
+#include "support/dense.h"
 #include "support/error.h"
 #include "trace/operator_listener.h"
 
@@ -69,6 +70,28 @@ std::string ReplicaContext::name_of(const at::Tensor& tensor) const {
     for (std::size_t buffer = 0; buffer < originals.buffers().size(); ++buffer) {
       if (use.copy->buffers()[buffer].is_same(tensor)) {
         return originals.buffers()[buffer].name;
+      }
+    }
+  }
+  return {};
+}
+
+bool ReplicaContext::is_in_own_buffer(std::span<const std::byte> memory) const {
+  for (const Use& use : uses_) {
+    for (std::size_t buffer = 0; buffer < use.copy->buffers().size(); ++buffer) {
+      if (overlap(memory, memory_of(use.copy->buffers()[buffer]))) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+std::string ReplicaContext::parameter_at(std::span<const std::byte> memory) const {
+  for (const Use& use : uses_) {
+    for (const auto& [name, parameter] : use.copy->module().parameters()) {
+      if (overlap(memory, memory_of(parameter))) {
+        return name;
       }
     }
   }

@@ -48,6 +48,10 @@ class ReplicaContext {
   /// The name of a parameter or buffer of this replica's copies, or an empty string.
   std::string name_of(const at::Tensor& tensor) const;
 
+  bool is_in_own_buffer(std::span<const std::byte> memory) const;
+  /// The name of a parameter of its copies that has some of this memory, or an empty string.
+  std::string parameter_at(std::span<const std::byte> memory) const;
+
   /// Both are float64 scalars.
   void record_loss(at::Tensor total, at::Tensor count);
   /// Throws `Error` unless `value` is dense and real.

@@ -131,5 +131,37 @@ TEST(State, ACallbackMayWriteToAParameterThatHasARule) {
   EXPECT_TRUE(close_to(ddp.parameters().back(), before + 6, 1e-6));
 }
 
+TEST(State, WritesToTensorsThatBelongToNoReplicaAreReported) {
+  const auto notices_of = [](std::int64_t threads, const auto& write) {
+    Notices notices;
+    const Job job(notices.of(layout(4, threads)));
+    DetDDP ddp(job, noisy_net);
+    const auto [data, target] = random_examples(8);
+    std::mutex mutex;
+    ddp.forward_backward(scatter(job, data, target), [&](auto& replica, Example& shard) {
+      const std::scoped_lock lock(mutex);
+      write(replica, shard);
+      return kClassify(replica, shard);
+    });
+    return notices.text;
+  };
+  nn::BatchNorm1d teacher(kFeatures);
+  const at::Tensor totals = torch::zeros({2, 4});
+  const auto teach = [&](auto& /*replica*/, Example& shard) { teacher(shard.data); };
+  EXPECT_TRUE(mentions(notices_of(1, teach), {"aten::batch_norm", "eval mode", "replica.local"}));
+  teacher->eval();
+  EXPECT_EQ(notices_of(4, teach), "");
+  EXPECT_TRUE(mentions(notices_of(2, [&](auto& /*replica*/, auto& /*shard*/) { totals.add_(1); }),
+                       {"aten::add_", "replica.record"}));
+  EXPECT_EQ(notices_of(4,
+                       [&](auto& replica, Example& shard) {
+                         totals.select(1, replica.rank()).add_(shard.data.relu_().sum());
+                       }),
+            "");
+  EXPECT_TRUE(mentions(
+      notices_of(1, [](auto& replica, auto& /*shard*/) { replica->parameters()[0].data().neg_(); }),
+      {"parameter \"0.weight\"", "aten::neg_"}));
+}
+
 }  // namespace
 }  // namespace detddp::test
