@@ -105,9 +105,9 @@ class DetDDP : public DetDDPBase {
     }
   }
 
-  /// The drop-in form: cuts each tensor argument into shards along `batch_dim`, runs the module's
-  /// `forward` on each, and joins the results. A plain `backward()` on a loss computed from them
-  /// runs the replicas' backward passes and sums them in the fixed order.
+  /// The drop-in form: cuts each tensor argument into shards along its batch dimension, runs the
+  /// module's `forward` on each, and joins the results. A plain `backward()` on a loss computed
+  /// from them runs the replicas' backward passes and sums them in the fixed order.
   template <typename... Args>
   auto forward(Args... args) {
     using Result = std::decay_t<decltype(std::declval<Module&>().forward(args...))>;

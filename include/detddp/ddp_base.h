@@ -26,16 +26,28 @@ class Optimizer;
 namespace detddp {
 
 namespace detail {
+class BatchDims;
 class ReplicatedModule;
 using ForwardShard = std::function<Tensors(const ReplicaBase&, const Tensors& inputs)>;
 }  // namespace detail
 
 struct DetDDPOptions {
+  static constexpr std::int64_t kWhole = -1;
+
   /// Names the model's random streams. By default its number in order of construction.
   TORCH_ARG(std::optional<std::string>, name);
-  /// The dimension along which `DetDDP::forward` cuts arguments and joins results. LibTorch's
-  /// recurrent and attention layers have the batch in dimension 1.
+  /// The dimension along which `DetDDP::forward` cuts arguments. LibTorch's recurrent and attention
+  /// layers have the batch in dimension 1.
   TORCH_ARG(std::int64_t, batch_dim) = 0;
+  /// In place of that, one for each tensor among the arguments, or `kWhole` for one that is not
+  /// cut.
+  TORCH_ARG(std::vector<std::int64_t>, input_dims);
+  /// For each tensor among the results, the dimension along which the replicas' are joined. By
+  /// default the one that doubles with the batch, which one more forward pass finds if need be.
+  TORCH_ARG(std::vector<std::int64_t>, output_dims);
+  /// `DetDDP::forward` takes the global batch in every process, and returns its results in each.
+  /// The loop is then that of one process, and so are its bits. See `SamplerOptions::global_view`.
+  TORCH_ARG(bool, global_view) = false;
   /// Allows `Replica::gather`. All replicas are then in flight at once, each with a module copy.
   TORCH_ARG(bool, gathers) = false;
   /// For a module with code of your own, the first call of each kind, and the first after the
@@ -109,7 +121,7 @@ class DetDDPBase {
   friend class Checkpoint;
   friend class ReplicaBase;
   ModulePtr wrapped_;
-  std::int64_t batch_dim_;
+  std::shared_ptr<detail::BatchDims> batch_dims_;
   std::shared_ptr<detail::ReplicatedModule> model_;
 };
 

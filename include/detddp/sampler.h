@@ -43,6 +43,8 @@ struct SamplerOptions {
   TORCH_ARG(std::optional<at::Tensor>, weights);
   /// Samples in each epoch. By default as many as there are; without weights, at most that.
   TORCH_ARG(std::optional<std::int64_t>, samples);
+  /// A stock loader yields the global batch in every process, for `DetDDPOptions::global_view`.
+  TORCH_ARG(bool, global_view) = false;
 };
 
 /// Orders a data set by (seed, epoch, size) alone, in constant memory and with constant-time seek.
@@ -87,7 +89,8 @@ class DetSampler : public torch::data::samplers::Sampler<> {
   /// never repeats by accident, and a stock loader's `begin()` keeps a position that you chose.
   void reset(std::optional<std::size_t> new_size = std::nullopt) override;
 
-  /// This process's part of the next batch. Throws `Error` unless `batch_size` is the global batch.
+  /// This process's part of the next batch, or with `global_view` all of it. Throws `Error` unless
+  /// `batch_size` is the global batch.
   std::optional<std::vector<std::size_t>> next(std::size_t batch_size) override;
 
   void save(torch::serialize::OutputArchive& archive) const override;

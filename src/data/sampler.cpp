@@ -64,7 +64,7 @@ DetSampler::DetSampler(const Job& job, std::size_t size, std::int64_t global_bat
     fail("DetSampler: ", sampling.length, " samples do not fill a batch of ", global_batch,
          ", so Tail::Drop leaves none; use a smaller batch, or Tail::Keep");
   }
-  state_ = std::make_shared<detail::SamplerState>(state, sampling);
+  state_ = std::make_shared<detail::SamplerState>(state, sampling, options.global_view());
 }
 
 std::int64_t DetSampler::size() const { return state_->sampling.size; }
@@ -122,6 +122,10 @@ std::optional<std::vector<std::size_t>> DetSampler::next(std::size_t batch_size)
   if (!state.order || state.order->epoch() != epoch()) {
     state.order.emplace(state.sampling, epoch());
   }
+  const BatchShape shape = state.order->shape(batch);
+  if (state.global_view) {
+    return state.order->indices(batch, {0, shape.size});
+  }
   const detail::Topology& topology = state.job->dist().topology();
   const std::int64_t last_process = topology.size() - 1;
   const BatchShape tail = state.order->shape(batches() - 1);
@@ -131,7 +135,7 @@ std::optional<std::vector<std::size_t>> DetSampler::next(std::size_t batch_size)
          "Tail::Pad or detddp::make_data_loader");
   }
   state.job->diagnostics().set_slice_unused(last_process > 0 && state.requests == 1);
-  const BatchShape shape = state.order->shape(batch);
+  state.job->diagnostics().exchange_draws_seen(state.job->rng().main().draws());
   return state.order->indices(
       batch, {shape.rows(shape.ranks.begin).begin, shape.rows(shape.ranks.end - 1).end});
 }

@@ -35,6 +35,7 @@ struct SamplerState {
 
   std::shared_ptr<Runtime> job;
   Sampling sampling;
+  bool global_view = false;
 
   /// Where the position was last set, and the calls of `next` since.
   DataPosition start;

@@ -13,10 +13,9 @@ using detail::fail;
 
 DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
                        const DetDDPOptions& options)
-    : wrapped_(std::move(module)), batch_dim_(options.batch_dim()) {
+    : wrapped_(std::move(module)), batch_dims_(std::make_shared<detail::BatchDims>(options)) {
   const std::shared_ptr<detail::Runtime>& runtime = detail::Runtime::of(job);
   runtime->check_caller("DetDDP");
-  detail::check_range("DetDDP: batch_dim", batch_dim_, 0, 63);
   if (options.gathers()) {
     runtime->check_thread_for_each_replica("DetDDP: with gathers");
   }
@@ -48,6 +47,7 @@ DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
        options.check_copies() && detail::integer_variable("DETDDP_CHECK_COPIES", 0, 1) != 0},
       stream);
   original.release_factory();
+  runtime->diagnostics().exchange_draws_seen(runtime->rng().main().draws());
 }
 
 std::vector<at::Tensor> DetDDPBase::parameters() const {
@@ -104,7 +104,7 @@ Metrics DetDDPBase::run_evaluation(const BatchShape& shape,
 
 detail::Tensors DetDDPBase::run_forward(const detail::Tensors& inputs,
                                         const detail::ForwardShard& forward) {
-  return detail::drop_in_forward(*model_, is_training(), batch_dim_, inputs, forward);
+  return detail::drop_in_forward(*model_, is_training(), *batch_dims_, inputs, forward);
 }
 
 }  // namespace detddp

@@ -11,6 +11,8 @@
 #include "engine/commit.h"
 #include "engine/early_stop.h"
 #include "engine/executor.h"
+#include "engine/trial.h"
+#include "frontend/shards.h"
 #include "support/error.h"
 #include "support/wire.h"
 
@@ -19,10 +21,6 @@ namespace {
 
 using torch::autograd::AutogradContext;
 
-constexpr const char* kForward = "DetDDP::forward";
-
-// A scalar goes to every replica as it is.
-bool is_cut(const at::Tensor& tensor) { return tensor.defined() && tensor.dim() > 0; }
 bool is_trainable(const at::Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }
 
 // What one replica's backward pass needs of its forward pass.
@@ -40,34 +38,24 @@ struct SavedForward : torch::CustomClassHolder {
   StepOptions options;
   StreamPosition position;
   bool had_copies = false;
-  std::int64_t batch_dim = 0;
+  bool global_view = false;
+  bool is_freed = false;
+  Dims input_dims;
+  Dims output_dims;
+  /// This process's.
   std::vector<ShardGraph> shards;
+  /// By output: whether any replica's requires a gradient.
+  std::vector<bool> is_differentiable;
   /// What the autograd node takes: these of the inputs, then these of the parameters.
   std::vector<std::size_t> trainable_inputs;
   std::vector<std::size_t> trainable_parameters;
   /// Of the trainable inputs.
   std::vector<c10::Device> input_devices;
 
+  Tensors join_outputs(const std::vector<Tensors>& parts);
   Tensors backward(const Tensors& gradients, bool keep_graph);
+  Tensors take_input_gradients(double scale);
 };
-
-std::int64_t rows_of(const Tensors& inputs, std::int64_t dim) {
-  const auto first = std::ranges::find_if(inputs, is_cut);
-  if (first == inputs.end() || first->dim() <= dim || first->size(dim) == 0) {
-    fail(kForward,
-         ": no argument has rows to share out; pass a tensor with the samples along dimension ",
-         dim);
-  }
-  for (const at::Tensor& input : inputs) {
-    if (is_cut(input) ? input.dim() <= dim || input.size(dim) != first->size(dim)
-                      : is_trainable(input)) {
-      fail(kForward, ": every tensor argument is cut along dimension ", dim,
-           ", but two have the shapes ", first->sizes(), " and ", input.sizes(),
-           "; use forward_backward for other arguments");
-    }
-  }
-  return first->size(dim);
-}
 
 // A stock loader without workers draws from the main stream for each sample, and slices may be
 // uneven. The processes are part of this form's recipe, so all may skip to the furthest position.
@@ -84,51 +72,56 @@ std::int64_t rows_in_all_processes(Runtime& runtime, std::int64_t rows) {
   return total;
 }
 
-Tensors cut(const Tensors& inputs, std::int64_t dim, Range rows, c10::Device device) {
-  Tensors shard;
-  for (const at::Tensor& input : inputs) {
-    const at::Tensor part = is_cut(input) ? input.detach().slice(dim, rows.begin, rows.end) : input;
-    shard.push_back(part.defined()
-                        ? part.to(device, part.scalar_type(), /*non_blocking=*/false, /*copy=*/true)
-                        : part);
-    if (at::GradMode::is_enabled() && is_trainable(input)) {
-      shard.back().requires_grad_();
-    }
+// Each process has a slice of the batch, and shares it out among its own ranks.
+StepOptions options_for_slice(Runtime& runtime, std::int64_t rows) {
+  const Generator& main = runtime.rng().main();
+  if (runtime.diagnostics().exchange_draws_seen(main.draws()) < main.draws() &&
+      !runtime.process_group().alone()) {
+    runtime.diagnostics().notify(
+        "same noise",
+        concat(kForward,
+               ": the loop or a stock loader drew random numbers, which are the same in "
+               "every process, so noise made from them repeats in the global batch; set "
+               "global_view in DetDDPOptions and SamplerOptions"));
   }
-  return shard;
+  const std::int64_t size = rows_in_all_processes(runtime, rows);
+  runtime.diagnostics().exchange_draws_seen(main.draws());
+  const Range all = runtime.dist().ranks();
+  return {.shape = {.size = size},
+          .ranks = {all.begin, std::min(all.end, all.begin + rows)},
+          .samples = rows};
 }
 
-bool can_join(const at::Tensor& a, const at::Tensor& b, std::int64_t dim) {
-  return a.dim() > dim && a.dim() == b.dim() &&
-         a.sizes().slice(0, dim) == b.sizes().slice(0, dim) &&
-         a.sizes().slice(dim + 1) == b.sizes().slice(dim + 1);
+StepOptions options_for_global_batch(Runtime& runtime, const Tensors& inputs, std::int64_t rows) {
+  if (ProcessGroup& group = runtime.process_group(); !group.alone()) {
+    group.compare(runtime.fingerprint(kForward), {{"the arguments' digest", digest(inputs)}},
+                  "with global_view every process passes the whole global batch, so set it in "
+                  "SamplerOptions too");
+  }
+  const BatchShape shape{
+      .size = rows, .replicas = runtime.options().replicas(), .ranks = runtime.dist().ranks()};
+  const Range ranks = shape.busy_ranks();
+  return {
+      .shape = shape,
+      .ranks = ranks,
+      .samples = ranks.empty() ? 0 : shape.rows(ranks.end - 1).end - shape.rows(ranks.begin).begin};
 }
 
-Tensors join(std::vector<ShardGraph>& shards, std::int64_t dim) {
-  Tensors joined(shards.front().outputs.size());
+// `parts` are the outputs of this process's shards, or with the global view of all.
+Tensors SavedForward::join_outputs(const std::vector<Tensors>& parts) {
+  Tensors joined = join_shards(parts, output_dims);
+  const std::int64_t first_own = global_view ? options.ranks.begin : 0;
+  is_differentiable.assign(joined.size(), false);
   for (std::size_t output = 0; output < joined.size(); ++output) {
-    const at::Tensor& first = shards.front().outputs[output];
-    Tensors parts;
-    std::int64_t end = 0;
-    for (ShardGraph& shard : shards) {
-      if (shard.outputs.size() != joined.size() ||
-          shard.outputs[output].defined() != first.defined()) {
-        fail(kForward,
-             ": the replicas returned different numbers of tensors; use forward_backward");
-      }
-      const at::Tensor& part = shard.outputs[output];
-      if (first.defined() && !can_join(first, part, dim)) {
-        fail(kForward, ": results are joined along dimension ", dim,
-             ", but two replicas' have the shapes ", first.sizes(), " and ", part.sizes(),
-             "; use forward_backward for such results");
-      }
-      shard.rows.push_back({end, end + (part.defined() ? part.size(dim) : 0)});
-      end = shard.rows.back().end;
-      if (part.defined()) {
-        parts.push_back(part.detach().to(first.device()));
+    Range rows;
+    for (std::int64_t index = 0; index < std::ssize(parts); ++index) {
+      const at::Tensor& part = parts[index][output];
+      rows = {rows.end, rows.end + (part.defined() ? part.size(output_dims[output]) : 0)};
+      is_differentiable[output] = is_differentiable[output] || is_trainable(part);
+      if (index >= first_own && index - first_own < std::ssize(shards)) {
+        shards[index - first_own].rows.push_back(rows);
       }
     }
-    joined[output] = parts.empty() ? at::Tensor() : at::cat(parts, dim);
   }
   return joined;
 }
@@ -162,9 +155,12 @@ Tensors SavedForward::backward(const Tensors& gradients, bool keep_graph) {
   backward_options.resumes = position;
   backward_options.gradients = true;
   backward_options.buffers = false;
-  // The caller's loss is a mean over this process's slice, and the job's is over all of them.
+  // Without the global view, the caller's loss is a mean over this process's slice, and the job's
+  // is over all of them.
   const double fraction =
-      static_cast<double>(options.samples) / static_cast<double>(options.shape.size);
+      global_view ? 1
+                  : static_cast<double>(options.samples) / static_cast<double>(options.shape.size);
+  is_freed = !keep_graph;
 
   StepResult result =
       Executor(model->runtime()).run(*model, backward_options, [&](ReplicaContext& context) {
@@ -176,10 +172,11 @@ Tensors SavedForward::backward(const Tensors& gradients, bool keep_graph) {
         for (std::size_t output = 0; output < gradients.size(); ++output) {
           if (gradients[output].defined() && is_trainable(shard.outputs[output])) {
             roots.push_back(shard.outputs[output]);
-            seeds.push_back(gradients[output]
-                                .slice(batch_dim, shard.rows[output].begin, shard.rows[output].end)
-                                .to(roots.back().device()) *
-                            fraction);
+            seeds.push_back(
+                gradients[output]
+                    .slice(output_dims[output], shard.rows[output].begin, shard.rows[output].end)
+                    .to(roots.back().device()) *
+                fraction);
           }
         }
         if (!keep_graph) {
@@ -190,17 +187,8 @@ Tensors SavedForward::backward(const Tensors& gradients, bool keep_graph) {
         }
       });
 
-  Tensors results;
-  for (const std::size_t input : trainable_inputs) {
-    Tensors parts;
-    for (ShardGraph& shard : shards) {
-      const at::Tensor gradient = std::exchange(shard.inputs[input].mutable_grad(), {});
-      parts.push_back((gradient.defined() ? gradient : at::zeros_like(shard.inputs[input]))
-                          .to(input_devices[results.size()]));
-    }
-    // In the caller's scale again: whatever made the input may be a wrapped model too.
-    results.push_back(at::cat(parts, batch_dim).mul_(1 / fraction));
-  }
+  // In the caller's scale again: whatever made an input may be a wrapped model too.
+  Tensors results = take_input_gradients(1 / fraction);
   // These go to the caller's graph, in which the parameters may have other uses too.
   Tensors of_parameters = std::exchange(result.modules.front().gradients, {});
   commit(std::move(result));
@@ -211,6 +199,30 @@ Tensors SavedForward::backward(const Tensors& gradients, bool keep_graph) {
     shards.clear();
   }
   return results;
+}
+
+Tensors SavedForward::take_input_gradients(double scale) {
+  if (trainable_inputs.empty()) {
+    return {};
+  }
+  std::vector<Tensors> parts;
+  for (ShardGraph& shard : shards) {
+    Tensors& own = parts.emplace_back();
+    for (const std::size_t input : trainable_inputs) {
+      const at::Tensor gradient = std::exchange(shard.inputs[input].mutable_grad(), {});
+      own.push_back(gradient.defined() ? gradient : at::zeros_like(shard.inputs[input]));
+    }
+  }
+  Dims dims;
+  for (const std::size_t input : trainable_inputs) {
+    dims.push_back(input_dims[input]);
+  }
+  Tensors joined =
+      join_shards(global_view ? all_gather_shards(model->runtime().dist(), parts) : parts, dims);
+  for (std::size_t index = 0; index < joined.size(); ++index) {
+    joined[index] = joined[index].to(input_devices[index]).mul_(scale);
+  }
+  return joined;
 }
 
 // Not a variable_list, which apply() would take for inputs of the node.
@@ -234,9 +246,7 @@ struct DetDDPForward : torch::autograd::Function<DetDDPForward> {
     Tensors constant;
     for (const std::int64_t output : results.defined) {
       outputs.push_back(results.tensors[output]);
-      if (std::ranges::none_of(saved.shards, [&](const ShardGraph& shard) {
-            return shard.outputs[output].requires_grad();
-          })) {
+      if (!saved.is_differentiable[output]) {
         constant.push_back(outputs.back());
       }
     }
@@ -251,11 +261,11 @@ struct DetDDPForward : torch::autograd::Function<DetDDPForward> {
     }
     ctx->get_saved_variables();
     auto& saved = static_cast<SavedForward&>(*ctx->saved_data["saved"].toCapsule());
-    if (saved.shards.empty() || saved.shards.front().outputs.empty()) {
+    if (saved.is_freed) {
       fail(kForward, ": an earlier backward pass freed this graph; give that one retain_graph");
     }
     const std::vector<std::int64_t> defined = ctx->saved_data["defined"].toIntVector();
-    Tensors gradients(saved.shards.front().outputs.size());
+    Tensors gradients(saved.output_dims.size());
     for (std::size_t i = 0; i < defined.size(); ++i) {
       gradients[defined[i]] = given[i];
     }
@@ -298,9 +308,25 @@ Tensors attach(Results results, const Tensors& inputs) {
   return std::move(results.tensors);
 }
 
+// What the module returns for these rows twice over.
+std::optional<Tensors> outputs_of_doubled(const SavedForward& saved, const Tensors& inputs,
+                                          Range rows, const ForwardShard& forward) {
+  const at::NoGradGuard no_grad;
+  Trial trial(*saved.model, saved.options, [&](ReplicaContext& context) {
+    Tensors shard = cut_rows(inputs, saved.input_dims, rows, context.device());
+    for (std::size_t index = 0; index < shard.size(); ++index) {
+      if (const std::int64_t dim = saved.input_dims[index]; dim != DetDDPOptions::kWhole) {
+        shard[index] = at::cat({shard[index], shard[index]}, dim);
+      }
+    }
+    context.output(forward(ReplicaBase(context), shard));
+  });
+  return trial.error ? std::nullopt : std::optional(std::move(trial.results.outputs));
+}
+
 }  // namespace
 
-Tensors drop_in_forward(ReplicatedModule& model, bool is_training, std::int64_t batch_dim,
+Tensors drop_in_forward(ReplicatedModule& model, bool is_training, BatchDims& dims,
                         const Tensors& inputs, const ForwardShard& forward) {
   Runtime& runtime = model.runtime();
   runtime.check_caller(kForward);
@@ -309,33 +335,35 @@ Tensors drop_in_forward(ReplicatedModule& model, bool is_training, std::int64_t 
     fail(kForward, " was called inside accumulate, which cannot see its loss; scale the loss and ",
          "call backward() several times, or use forward_backward");
   }
-  const std::int64_t rows = rows_of(inputs, batch_dim);
+  const auto saved = c10::make_intrusive<SavedForward>();
+  std::int64_t rows = 0;
+  std::tie(saved->input_dims, rows) = dims.of_inputs(inputs);
   const bool training = differentiable && is_training;
   if (training) {
     stop_if_asked(model);
   }
-  const Range ranks{runtime.dist().ranks().begin,
-                    std::min(runtime.dist().ranks().end, runtime.dist().ranks().begin + rows)};
-
-  const auto saved = c10::make_intrusive<SavedForward>();
   saved->model = model.shared_from_this();
-  saved->options = {.what = kForward,
-                    .shape = {.size = rows_in_all_processes(runtime, rows)},
-                    .ranks = ranks,
-                    .samples = rows,
-                    .training = training,
-                    .may_use_others = false,
-                    .buffers = true};
+  saved->global_view = dims.global_view();
+  StepOptions& options = saved->options;
+  options = dims.global_view() ? options_for_global_batch(runtime, inputs, rows)
+                               : options_for_slice(runtime, rows);
+  options.what = kForward;
+  options.training = training;
+  options.may_use_others = false;
+  options.buffers = true;
+  const Range ranks = options.ranks;
+  // The ranks among which `inputs` are shared out.
+  const Range sharers = dims.global_view() ? Range{0, options.shape.replicas} : ranks;
+  const auto rows_of = [&](std::int64_t rank) {
+    return Range{0, rows}.part(rank - sharers.begin, sharers.size());
+  };
   saved->position = model.position();
-  saved->batch_dim = batch_dim;
   saved->shards.resize(ranks.size());
 
-  StepResult result = Executor(runtime).run(model, saved->options, [&](ReplicaContext& context) {
-    const std::int64_t index = context.rank() - ranks.begin;
+  StepResult result = Executor(runtime).run(model, options, [&](ReplicaContext& context) {
     ShardGraph of_trial;
-    ShardGraph& shard = context.is_trial() ? of_trial : saved->shards[index];
-    shard.inputs =
-        cut(inputs, batch_dim, Range{0, rows}.part(index, ranks.size()), context.device());
+    ShardGraph& shard = context.is_trial() ? of_trial : saved->shards[context.rank() - ranks.begin];
+    shard.inputs = cut_rows(inputs, saved->input_dims, rows_of(context.rank()), context.device());
     context.trace("input", [&] { return digest(shard.inputs); });
     // A module may work in place on its input, which autograd forbids on a leaf.
     Tensors arguments = shard.inputs;
@@ -353,8 +381,17 @@ Tensors drop_in_forward(ReplicatedModule& model, bool is_training, std::int64_t 
   });
 
   saved->had_copies = model.has_copies();
-  Tensors joined = join(saved->shards, batch_dim);
-  if (training) {
+  std::vector<Tensors> parts;
+  std::ranges::transform(saved->shards, std::back_inserter(parts), &ShardGraph::outputs);
+  if (dims.global_view()) {
+    parts = all_gather_shards(runtime.dist(), parts);
+  }
+  const Range first = rows_of(sharers.begin);
+  saved->output_dims = dims.of_outputs(
+      parts.front(), first.size(),
+      [&] { return outputs_of_doubled(*saved, inputs, first, forward); }, runtime.diagnostics());
+  Tensors joined = saved->join_outputs(parts);
+  if (training && !dims.global_view()) {
     model.add_processes_to_recipe();
   }
   commit(std::move(result));

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "trace/trace.h"
@@ -36,6 +37,12 @@ class Diagnostics {
   /// Reports that, since the stock loader's `drop_last` takes every such slice for a tail.
   void report_unused_slice();
 
+  /// The main stream's draws at the last wrapping, sampled batch or drop-in call. Any that follow
+  /// are the loop's.
+  std::uint64_t exchange_draws_seen(std::uint64_t draws) {
+    return std::exchange(draws_seen_, draws);
+  }
+
  private:
   std::function<void(const std::string&)> on_notice_;
   std::vector<c10::Device> devices_;
@@ -47,6 +54,7 @@ class Diagnostics {
   std::int64_t failed_allocations_;
   bool drew_before_job_;
   bool slice_unused_ = false;
+  std::uint64_t draws_seen_ = 0;
 };
 
 }  // namespace detddp::detail

@@ -64,6 +64,16 @@ TEST(Processes, GathersKeepTheBits) {
   EXPECT_TRUE(all_print(run(launched(3, worker({"gathers"}))), 3, alone({"gathers"})));
 }
 
+TEST(Processes, AGanAndAContrastiveLossKeepTheBitsWithTheGlobalView) {
+  const std::string expected = alone({"global-view", "1"});
+  for (const int processes : {2, 3}) {
+    const Outcome outcome = run(launched(processes, worker({"global-view", "1"})));
+    EXPECT_TRUE(all_print(outcome, processes, expected));
+    EXPECT_EQ(outcome.err, "");
+  }
+  EXPECT_NE(alone({"global-view", "2"}), expected);
+}
+
 TEST(Processes, ASkippedBatchAndRandomShardsKeepTheBits) {
   EXPECT_TRUE(all_print(run(launched(3, worker({"bad-sample"}))), 3, alone({"bad-sample"})));
 }
@@ -71,7 +81,8 @@ TEST(Processes, ASkippedBatchAndRandomShardsKeepTheBits) {
 TEST(Processes, TheStockLoaderMayDrawUnevenlyAndItsDropLastIsReported) {
   const Outcome kept = run(launched(2, worker({"stock", "keep"})));
   EXPECT_TRUE(all_print(kept, 2, "6 steps\n"));
-  EXPECT_EQ(kept.err, "");
+  EXPECT_TRUE(mentions(kept.err, {"the same in every process", "global_view"}));
+  EXPECT_FALSE(mentions(kept.err, {"drop_last"}));
   EXPECT_TRUE(
       mentions(run(launched(2, worker({"stock", "drop_last"}))).err, {"drop_last", "Tail::Drop"}));
 }

@@ -217,6 +217,28 @@ std::string stock(const std::string& tail) {
   return std::to_string(ddp.steps()) + " steps";
 }
 
+// The loop draws noise, has a parameter of its own, and compares every sample with every other. The
+// last batch has two samples, which leaves processes without any.
+std::string global_view(const std::string& seed) {
+  const Job job(JobOptions(std::stoul(seed), kReplicas).batchnorm(BatchNormPolicy::Sync));
+  const auto whole = DetDDPOptions().global_view(true);
+  DetDDP generator(job, [] { return nn::Linear(2, kFeatures); }, whole);
+  DetDDP critic(job, noisy_net, whole);
+  const at::Tensor temperature = torch::ones({1}, torch::requires_grad());
+  torch::optim::Adam optimizer({generator.parameters(), critic.parameters(), {{temperature}}});
+  const auto loader = torch::data::make_data_loader(
+      Noise(99).map(torch::data::transforms::Stack<>()),
+      DetSampler(job, 40, 19, SamplerOptions().global_view(true)), 19);
+  for (const Example& batch : *loader) {
+    optimizer.zero_grad();
+    const at::Tensor fake = generator.forward(torch::randn({batch.data.size(0), 2}));
+    const at::Tensor scores = critic.forward(fake).mm(critic.forward(batch.data).t()) / temperature;
+    nn::functional::cross_entropy(scores, torch::arange(scores.size(0))).backward();
+    optimizer.step();
+  }
+  return digest(*generator.module()) + digest(*critic.module()) + digest(temperature);
+}
+
 // Sums long enough to be split between threads, on one core, where OMP_DYNAMIC allows one thread.
 std::string on_one_core(const std::string& intra_op_threads) {
   cpu_set_t one{};
@@ -297,6 +319,7 @@ int main(int argc, char** argv) try {
       {"drop-in", test::drop_in},
       {"bad-sample", test::bad_sample},
       {"stock", test::stock},
+      {"global-view", test::global_view},
       {"one-core", test::on_one_core},
       {"fault", test::fault}};
   const std::vector<std::string> arguments(argv, argv + argc);

@@ -1,0 +1,141 @@
+#include "frontend/batch_dims.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace detddp::detail {
+namespace {
+
+constexpr std::int64_t kLastDim = 63;
+constexpr std::int64_t kWhole = DetDDPOptions::kWhole;
+
+void check_count(const char* option, const Dims& declared, const Tensors& tensors) {
+  if (declared.size() != tensors.size()) {
+    fail(kForward, ": ", option, " has ", declared.size(), " entries for ", tensors.size(),
+         " tensors; give one for each, also for those inside tuples and vectors");
+  }
+}
+
+// The only dimension that grew, if it doubled.
+std::optional<std::int64_t> doubled_dim(const at::Tensor& once, const at::Tensor& twice) {
+  if (!twice.defined() || twice.dim() != once.dim()) {
+    return std::nullopt;
+  }
+  Dims sizes = once.sizes().vec();
+  const auto first = std::ranges::mismatch(sizes, twice.sizes()).in1;
+  if (first == sizes.end()) {
+    return std::nullopt;
+  }
+  *first *= 2;
+  return twice.sizes().equals(sizes) ? std::optional(first - sizes.begin()) : std::nullopt;
+}
+
+}  // namespace
+
+BatchDims::BatchDims(const DetDDPOptions& options) : options_(options) {
+  check_range("DetDDP: batch_dim", options.batch_dim(), 0, kLastDim);
+  for (const std::int64_t dim : options.input_dims()) {
+    check_range("DetDDP: an entry of input_dims", dim, kWhole, kLastDim);
+  }
+  for (const std::int64_t dim : options.output_dims()) {
+    check_range("DetDDP: an entry of output_dims", dim, 0, kLastDim);
+  }
+}
+
+std::pair<Dims, std::int64_t> BatchDims::of_inputs(const Tensors& inputs) const {
+  Dims dims = options_.input_dims();
+  if (dims.empty()) {
+    dims.assign(inputs.size(), options_.batch_dim());
+  }
+  check_count("input_dims", dims, inputs);
+  std::optional<std::size_t> first;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    if (!inputs[index].defined() || inputs[index].dim() == 0) {
+      dims[index] = kWhole;
+    } else if (!first && dims[index] != kWhole) {
+      first = index;
+    }
+  }
+  const auto rows_of = [&](std::size_t index) {
+    return inputs[index].dim() > dims[index] ? inputs[index].size(dims[index]) : 0;
+  };
+  if (!first || rows_of(*first) == 0) {
+    fail(kForward,
+         ": no argument has rows to share out; pass a tensor with the samples along dimension ",
+         first ? dims[*first] : options_.batch_dim());
+  }
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const at::Tensor& input = inputs[index];
+    if (dims[index] != kWhole && rows_of(index) != rows_of(*first)) {
+      fail(kForward, ": arguments of the shapes ", inputs[*first].sizes(), " and ", input.sizes(),
+           " are cut along the dimensions ", dims[*first], " and ", dims[index],
+           "; say where each has the batch with DetDDPOptions().input_dims");
+    }
+    if (dims[index] == kWhole && input.defined() && input.requires_grad()) {
+      fail(kForward, ": an argument of the shape ", input.sizes(), " goes to every replica whole, ",
+           "but requires a gradient; make it a parameter of the module, or detach it");
+    }
+  }
+  return {std::move(dims), rows_of(*first)};
+}
+
+Dims BatchDims::of_outputs(const Tensors& outputs, std::int64_t rows,
+                           c10::function_ref<std::optional<Tensors>()> doubled,
+                           Diagnostics& diagnostics) {
+  if (!options_.output_dims().empty()) {
+    check_count("output_dims", options_.output_dims(), outputs);
+    return options_.output_dims();
+  }
+  const std::int64_t usual = options_.batch_dim();
+  Dims key;
+  bool is_plain = !global_view();
+  for (const at::Tensor& output : outputs) {
+    key.push_back(output.defined() ? output.dim() : -1);
+    is_plain &= !output.defined() || (output.dim() > usual && output.size(usual) == rows &&
+                                      std::ranges::count(output.sizes(), rows) == 1);
+  }
+  if (is_plain) {
+    key.assign(outputs.size(), usual);
+    return key;
+  }
+  if (!inferred_.contains(key)) {
+    inferred_.emplace(key, infer(outputs, rows, doubled(), diagnostics));
+  }
+  return inferred_.at(key);
+}
+
+Dims BatchDims::infer(const Tensors& outputs, std::int64_t rows,
+                      const std::optional<Tensors>& doubled, Diagnostics& diagnostics) const {
+  Dims dims(outputs.size(), options_.batch_dim());
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    const at::Tensor& output = outputs[index];
+    if (!output.defined()) {
+      continue;
+    }
+    const auto found = doubled && doubled->size() == outputs.size()
+                           ? doubled_dim(output, (*doubled)[index])
+                           : std::nullopt;
+    // With more than one entry for a sample, they may not lie side by side.
+    if (found && (!global_view() || output.size(*found) == rows)) {
+      dims[index] = *found;
+      continue;
+    }
+    const std::string problem =
+        concat(kForward, ": result ", index, " has the shape ", output.sizes(), " for ", rows,
+               " samples, and no one dimension of it is the batch");
+    if (global_view()) {
+      fail(problem, "; return a row for each sample, or name a dimension to join along with ",
+           "DetDDPOptions().output_dims");
+    }
+    if (output.dim() > dims[index]) {
+      diagnostics.notify("batch dimension",
+                         concat(problem, ", so joining the replicas' along dimension ", dims[index],
+                                " does not give the module's own result; if you mean that, say so "
+                                "with DetDDPOptions().output_dims"));
+    }
+  }
+  return dims;
+}
+
+}  // namespace detddp::detail
