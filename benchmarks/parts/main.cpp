@@ -11,7 +11,8 @@ int main(int argc, char** argv) try {
       {"reduce", bench::reduction},      {"traffic", bench::traffic},
       {"trace", bench::tracing},         {"cache", bench::caching},
       {"loader", bench::loading},        {"fixed-cost", bench::fixed_cost},
-      {"memory", bench::memory},         {"scaling", bench::scaling}};
+      {"memory", bench::memory},         {"scaling", bench::scaling},
+      {"copy-check", bench::copy_check}};
   if (argc != 2 || !parts.contains(argv[1])) {
     std::cerr << "Usage: bench_parts PART\nParts:";
     for (const auto& part : parts) {

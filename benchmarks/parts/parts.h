@@ -13,6 +13,7 @@ void tracing();
 void caching();
 void loading();
 void fixed_cost();
+void copy_check();
 void memory();
 void scaling();
 
