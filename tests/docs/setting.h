@@ -20,11 +20,16 @@ struct RandomFlip : torch::data::transforms::TensorTransform<> {
 
 using Net = torch::nn::Linear;
 
+struct Tempered : torch::nn::Module {
+  double temperature = 1;
+};
+
 struct Setting {
   detddp::Job& job;
   detddp::DetDDP<Net>& ddp;
   detddp::DetDDP<Net>& critic;
   detddp::DetDDP<Net>& generator;
+  detddp::DetDDP<Tempered>& tempered;
   torch::optim::Optimizer& optimizer;
   torch::optim::StepLR& scheduler;
   detddp::DataLoader<torch::data::Example<>>& loader;
