@@ -8,15 +8,28 @@
 #include <typeinfo>
 
 namespace detddp::detail {
+namespace {
+
+using torch::autograd::AccumulateGrad;
+using torch::autograd::Node;
+
+bool is_chain_to(const Node* node, at::TensorList leaves) {
+  while (node != nullptr && node->num_outputs() == 1) {
+    node = node->next_edge(0).function.get();
+  }
+  const auto* end = dynamic_cast<const AccumulateGrad*>(node);
+  return end != nullptr && std::ranges::any_of(leaves, [&](const at::Tensor& leaf) {
+           return leaf.is_same(end->variable);
+         });
+}
+
+}  // namespace
 
 GraphSurvey survey_graph(at::TensorList roots) {
-  using torch::autograd::AccumulateGrad;
-  using torch::autograd::Node;
-
   GraphSurvey survey;
   std::vector<const Node*> pending;
   const auto reach = [&](const torch::autograd::Edge& edge) {
-    const Node* node = edge.function.get();
+    Node* node = edge.function.get();
     if (node == nullptr || !survey.nodes.insert(node).second) {
       return;
     }
@@ -44,6 +57,18 @@ GraphSurvey survey_graph(at::TensorList roots) {
     std::ranges::for_each(node.next_edges(), reach);
   }
   return survey;
+}
+
+void order_stored_views(const GraphSurvey& graph, GraphStart start, bool with_rebuilt) {
+  constexpr std::uint64_t kFirst = std::uint64_t{1} << 62U;
+  for (Node* node : graph.nodes) {
+    const bool is_new =
+        node->thread_id() == start.thread && node->sequence_nr() >= start.sequence_nr;
+    const bool is_stored = !is_new || (with_rebuilt && node->name() == "AsStridedBackward0");
+    if (is_stored && node->num_outputs() == 1 && is_chain_to(node, graph.leaves)) {
+      node->set_sequence_nr(node->sequence_nr() | kFirst);
+    }
+  }
 }
 
 void backward_into(const GraphSurvey& graph, at::TensorList roots, at::TensorList seeds,

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/graph.h"
 #include "engine/tensor_spec.h"
 #include "support/dense.h"
 #include "support/error.h"
@@ -211,6 +210,7 @@ void ReplicaContext::backward(Tensors roots, const Tensors& seeds, const Tensors
     }
     return !own;
   });
+  order_stored_views(graph, graph_start_);
 
   // Summing a gradient as it arrives finds it in cache, frees it early, and lets its bucket
   // travel while backward goes on. Waiting gives the same bits.

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 
+#include "engine/graph.h"
 #include "engine/step.h"
 
 namespace detddp::detail {
@@ -40,6 +41,8 @@ class ReplicaContext {
   /// The one that was called.
   ReplicatedModule& module() const { return step_->module(); }
   Generator& generator() const { return stream_.generator(); }
+  /// A backward pass that runs apart from its forward pass takes over that one's.
+  GraphStart& graph_start() { return graph_start_; }
 
   bool is_trial() const { return step_->trial().has_value(); }
 
@@ -106,6 +109,7 @@ class ReplicaContext {
   const Worker* worker_;
   std::int64_t rank_;
   RandomScope stream_;
+  GraphStart graph_start_;
   std::unique_lock<std::mutex> original_module_lock_;
   std::list<Use> uses_;
   at::Tensor loss_;

@@ -29,6 +29,7 @@ struct ShardGraph {
   Tensors outputs;
   Tensors buffers;
   Generator stream{StreamKey{}};
+  GraphStart start;
   /// By output: where this shard's rows lie in the joined one.
   std::vector<Range> rows;
 };
@@ -166,6 +167,7 @@ Tensors SavedForward::backward(const Tensors& gradients, bool keep_graph) {
       Executor(model->runtime()).run(*model, backward_options, [&](ReplicaContext& context) {
         ShardGraph& shard = shards[context.rank() - options.ranks.begin];
         context.generator() = shard.stream;
+        context.graph_start() = shard.start;
         context.copy_of(*model).buffers().restore(shard.buffers);
         Tensors roots;
         Tensors seeds;
@@ -377,6 +379,7 @@ Tensors drop_in_forward(ReplicatedModule& model, bool is_training, BatchDims& di
     } else if (differentiable) {
       shard.buffers = context.copy_of(model).buffers().save();
       shard.stream = context.generator();
+      shard.start = context.graph_start();
     }
   });
 

@@ -101,6 +101,8 @@ struct Recomputation : torch::CustomClassHolder {
   RandomState random;
   at::ThreadLocalState modes;
   WriteJournal writes;
+  /// Of the first call's thread, afterwards.
+  std::uint64_t sequence_nr = 0;
   bool has_collectives = false;
   /// By input: whether it is defined, and so an input of the node.
   std::vector<bool> is_defined;
@@ -121,6 +123,10 @@ Tensors Recomputation::backward(const Tensors& saved, const Tensors& gradients) 
 
   const auto redo = c10::make_scope_exit([present = writes.present()] { present.undo(); });
   writes.undo();
+  // On another thread too, the new nodes must run before those of a captured tensor.
+  while (at::sequence_number::peek() < sequence_nr) {
+    at::sequence_number::get_and_increment();
+  }
   Tensors again = random.replay([&] {
     const at::ThreadLocalStateGuard in_modes(modes);
     return call(inputs);
@@ -209,7 +215,13 @@ Tensors recompute(std::function<Tensors(const Tensors&)> function, const Tensors
     return std::move(state->outputs);
   }
   state->digest_of_outputs = digest_on_cpu(state->outputs);
-  state->leaves = survey_graph(roots).leaves;
+  GraphSurvey graph = survey_graph(roots);
+  if (ReplicaContext* context = ReplicaContext::current()) {
+    // The caller's graph will not show these views.
+    order_stored_views(graph, context->graph_start(), /*with_rebuilt=*/true);
+  }
+  state->sequence_nr = at::sequence_number::peek();
+  state->leaves = std::move(graph.leaves);
   std::erase_if(state->leaves, [&](const at::Tensor& leaf) {
     return std::ranges::any_of(given, [&](const at::Tensor& input) { return input.is_same(leaf); });
   });

@@ -30,6 +30,43 @@ TEST(Copies, AStoredViewFollowsItsParameterOrBuffer) {
   EXPECT_EQ(notices.text, "");
 }
 
+// The weight's gradient has five terms, so their order shows.
+struct UsesAViewAndItsBase : nn::Module {
+  at::Tensor forward(const at::Tensor& x) {
+    const auto block = [this](const at::Tensor& y) { return layer(layer(y).mm(view)); };
+    return layer((recomputes ? recompute(block, layer(x)) : block(layer(x))).mm(view)).tanh();
+  }
+
+  nn::Linear layer = register_module("layer", nn::Linear(kFeatures, kFeatures));
+  at::Tensor view = layer->weight.t();
+  bool recomputes = false;
+};
+
+TEST(Copies, AStoredViewGivesTheSameBitsOnAnyNumberOfThreads) {
+  for (const bool recomputes : {false, true}) {
+    const auto train = [&](std::int64_t replicas, std::int64_t threads, bool has_copies) {
+      const Job job(layout(replicas, threads).on_notice([](const std::string& /*notice*/) {}));
+      const auto make = make_module<UsesAViewAndItsBase>;
+      DetDDP ddp = has_copies ? DetDDP(job, make) : DetDDP(job, make());
+      ddp.for_each_copy([&](auto& module) { module.recomputes = recomputes; });
+      torch::optim::SGD optimizer(ddp.parameters(), 0.1);
+      for (int step = 0; step < 4; ++step) {
+        const auto [data, target] = random_examples(12);
+        optimizer.zero_grad();
+        ddp.forward_backward(scatter(job, data, target), kReconstruct);
+        ddp.forward(data).square().mean().backward();
+        optimizer.step();
+      }
+      return digest(*ddp.module());
+    };
+    const std::string expected = train(4, 1, /*has_copies=*/true);
+    EXPECT_EQ(train(4, 2, /*has_copies=*/true), expected);
+    EXPECT_EQ(train(4, 4, /*has_copies=*/true), expected);
+    EXPECT_EQ(train(4, 2, /*has_copies=*/false), expected);
+    EXPECT_NE(train(3, 2, /*has_copies=*/true), expected);
+  }
+}
+
 nn::Sequential leaky_net() {
   return nn::Sequential(nn::Linear(kFeatures, kFeatures), nn::Dropout(0.5), nn::LeakyReLU());
 }
