@@ -17,8 +17,7 @@ using Write = WriteJournal::Write;
 
 constexpr const char* kRegisterIt =
     "each thread's copy would keep its own; make it a buffer with register_buffer, and hold that "
-    "in "
-    "a member of type Tensor";
+    "in a member of type Tensor";
 
 struct Refusal {
   std::string message;
@@ -26,6 +25,11 @@ struct Refusal {
 
 std::string submodule(const std::string& name) {
   return name.empty() ? "the module" : concat('"', name, '"');
+}
+
+[[noreturn]] void refuse_state(const std::string& changed, const std::string& difference) {
+  throw Refusal{concat("its forward changes ", changed, ", so a second run differs from ",
+                       difference, " on, and ", kRegisterIt)};
 }
 
 // The first of `list` that has some of this memory.
@@ -166,9 +170,7 @@ class CopyCheck {
     const auto difference = first.difference_from(second);
     for (const Subject& subject : subjects) {
       if (difference && !subject.changed().empty()) {
-        throw Refusal{concat("its forward changes ", subject.changed(),
-                             ", so a second run differs from ", *difference, " on, and ",
-                             kRegisterIt)};
+        refuse_state(subject.changed(), *difference);
       }
       if (!subject.keeps_changing().empty()) {
         notify("members", concat("a forward changes ", subject.keeps_changing(),
@@ -187,7 +189,8 @@ class CopyCheck {
   void compare_with_original(ReplicatedModule& module, const Trial& copy) const {
     const MemberSnapshot before(module.original().module());
     const Trial original = trial(&module);
-    module.changes()->ignore(before.changes());
+    const std::vector<MemberSnapshot::Word> changed = before.changes();
+    module.changes()->ignore(changed);
     if (copy.error && original.error) {
       // The step will report it, unless it comes from the stand-in for the other replicas.
       if (called_->has_collectives()) {
@@ -209,6 +212,11 @@ class CopyCheck {
       }
     }
     if (difference) {
+      // A copy that fails shows nothing of the state that the module keeps.
+      if (const auto second =
+              changed.empty() ? std::nullopt : original.difference_from(trial(&module))) {
+        refuse_state("a member of " + submodule(changed.front().place.first), *second);
+      }
       run_in_turn(module, *difference);
       return;
     }
