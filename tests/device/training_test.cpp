@@ -1,9 +1,12 @@
 #include <c10/core/StreamGuard.h>
 
+#include <set>
+
 #include "device/gpu_test.h"
 #include "device/streams.h"
 #include "runtime/tf32.h"
 #include "support/programs.h"
+#include "support/stateful.h"
 
 namespace detddp::test {
 namespace {
@@ -94,6 +97,23 @@ TEST_F(DeviceTraining, GathersASecondModelAndAResumeOnOtherGpusKeepTheBits) {
   const std::string expected = train({0}, 4, "unbroken");
   EXPECT_NE(train(gpu_layouts().back(), 2, "broken"), expected);
   EXPECT_EQ(train(gpu_layouts()[gpu_layouts().size() / 2], 4, "broken"), expected);
+}
+
+TEST_F(DeviceTraining, StateRecomputeAndTheCheckOfCopiesGiveTheCpusValues) {
+  const auto reference = train_stateful(Job(layout(5, 2))).module;
+  std::set<std::string> digests;
+  for (const Indices& devices : gpu_layouts()) {
+    Notices notices;
+    const auto [module, trials] = train_stateful(Job(notices.of(on_gpus(5, devices))));
+    EXPECT_EQ(trials, 3);
+    EXPECT_EQ(notices.text, "");
+    EXPECT_TRUE(close_to(module->usage, reference->usage, 1e-4));
+    EXPECT_TRUE(same_bits(module->low.cpu(), reference->low));
+    EXPECT_TRUE(close_to(module->layer->weight, reference->layer->weight, 1e-4));
+    digests.insert(digest(*module));
+  }
+  EXPECT_EQ(digests.size(), 1);
+  EXPECT_FALSE(digests.contains(digest(*train_stateful(Job(on_gpus(5, {0}, 2))).module)));
 }
 
 TEST_F(DeviceTraining, CollectivesGiveTheCpusBits) {

@@ -5,6 +5,7 @@
 
 #include "device/streams.h"
 #include "null_gpu/null_test.h"
+#include "support/stateful.h"
 
 namespace detddp::test {
 namespace {
@@ -124,9 +125,17 @@ void run_everything(std::int64_t gpus) {
   train_in_the_drop_in_form(gpus);
   gather_accumulate_and_fail(gpus);
   average_and_overwrite(gpus);
+  EXPECT_TRUE(train_stateful(Job(on_null_gpus(5, gpus))).module->usage.is_cuda());
 }
 
 TEST_F(NullTraining, OnOneGpu) { run_everything(1); }
+
+// Its verdict means nothing here, but one GPU can go on after any.
+TEST_F(NullTraining, WithTheCheckOfCopies) {
+  if (in_processes(1, {{"DETDDP_CHECK_COPIES", "1"}})) {
+    EXPECT_GE(train_stateful(Job(on_null_gpus(5, 1))).trials, 2);
+  }
+}
 
 TEST_F(NullTraining, OnFourGpusInOneProcess) { run_everything(4); }
 
