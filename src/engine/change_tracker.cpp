@@ -20,18 +20,23 @@ bool was_written(const std::pair<WeakTensor, std::int64_t>& entry) {
 
 }  // namespace
 
-bool ChangeTracker::has_changed(const MemberSnapshot& snapshot) const {
-  return std::ranges::any_of(snapshot.changes(), [&](const MemberSnapshot::Word& word) {
-    return !ignored_.contains(word.place);
+std::vector<MemberSnapshot::Word> ChangeTracker::changes_since(
+    const MemberSnapshot& snapshot) const {
+  std::vector<MemberSnapshot::Word> words = snapshot.changes();
+  std::erase_if(words, [&](const MemberSnapshot::Word& word) {
+    const auto found = ignored_.find(word.place);
+    return found != ignored_.end() && (word.changed & ~found->second) == 0;
   });
+  return words;
 }
 
 bool ChangeTracker::is_due(CallKind kind, std::uint64_t step) const {
   const std::optional<Checked>& last = checked_[kind.index()];
   if (!last) {
-    return is_doubtful_ || has_changed(at_wrapping_);
+    return is_doubtful_ || !changes_since(at_wrapping_).empty();
   }
-  return has_changed(last->members) || std::ranges::any_of(last->versions, was_written) ||
+  return !changes_since(last->members).empty() ||
+         std::ranges::any_of(last->versions, was_written) ||
          (touches_ != last->touches && step - last->step >= last->steps_to_wait);
 }
 
@@ -50,7 +55,7 @@ void ChangeTracker::set_checked(CallKind kind, std::uint64_t step,
 
 void ChangeTracker::ignore(const std::vector<MemberSnapshot::Word>& words) {
   for (const MemberSnapshot::Word& word : words) {
-    ignored_.insert(word.place);
+    ignored_[word.place] |= word.extent;
   }
 }
 

@@ -5,8 +5,8 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "engine/member_snapshot.h"
@@ -51,13 +51,13 @@ class ChangeTracker {
     std::uint64_t steps_to_wait;
   };
 
-  bool has_changed(const MemberSnapshot& snapshot) const;
+  std::vector<MemberSnapshot::Word> changes_since(const MemberSnapshot& snapshot) const;
 
   const ModuleAdapter* module_;
   bool is_doubtful_;
   MemberSnapshot at_wrapping_;
   std::array<std::optional<Checked>, 4> checked_;
-  std::set<std::pair<std::string, std::ptrdiff_t>> ignored_;
+  std::map<MemberSnapshot::Place, std::uint8_t> ignored_;
   std::atomic<std::uint64_t> touches_ = 0;
 };
 

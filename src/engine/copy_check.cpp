@@ -52,10 +52,10 @@ class Subject {
   void note_changes(const Trial& trial) {
     const std::vector<MemberSnapshot::Word> words = members_.changes();
     module_->changes()->ignore(words);
-    for (const auto& [place, value] : words) {
-      changed_ = "a member of " + submodule(place.first);
+    for (const MemberSnapshot::Word& word : words) {
+      changed_ = "a member of " + submodule(word.place.first);
       // A tensor that is computed anew each time, as by weight norm, is no state.
-      if (!changed_once_.insert(place).second && !trial.operators.returned(value)) {
+      if (!changed_once_.insert(word.place).second && !trial.operators.returned(word.value)) {
         keeps_changing_ = changed_;
       }
     }
@@ -84,7 +84,7 @@ class Subject {
   std::shared_ptr<ReplicatedModule> module_;
   MemberSnapshot members_;
   std::vector<std::size_t> owners_;
-  std::set<std::pair<std::string, std::ptrdiff_t>> changed_once_;
+  std::set<MemberSnapshot::Place> changed_once_;
   std::string changed_;
   std::string keeps_changing_;
 };

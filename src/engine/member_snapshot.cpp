@@ -1,16 +1,18 @@
 #include "engine/member_snapshot.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace detddp::detail {
 namespace {
 
+constexpr std::size_t kWord = sizeof(std::uint64_t);
+
 // Calls `visit(member, word, position)` for each word that differs from `saved` at that position.
 template <typename Visit>
 void for_each_changed_word(const std::vector<MemberBytes>& members,
                            const std::vector<std::byte>& saved, const Visit& visit) {
-  constexpr std::size_t kWord = sizeof(std::uint64_t);
   std::size_t position = 0;
   for (const MemberBytes& member : members) {
     auto rest = member.bytes;
@@ -31,6 +33,25 @@ void for_each_changed_word(const std::vector<MemberBytes>& members,
   }
 }
 
+// A flag is one byte and a pointer eight. Anything else is taken to fill its half of the word.
+void compare(std::span<const std::byte> now, const std::byte* saved, MemberSnapshot::Word& word) {
+  const std::size_t start = reinterpret_cast<std::uintptr_t>(now.data()) % kWord;
+  bool is_flag = true;
+  for (std::size_t index = 0; index < now.size(); ++index) {
+    if (now[index] != saved[index]) {
+      is_flag &= word.changed == 0 && (now[index] | saved[index]) == std::byte{1};
+      word.changed |= static_cast<std::uint8_t>(1U << (start + index));
+    }
+  }
+  std::memcpy(&word.value, now.data(), now.size());
+  const bool is_pointer = word.value >> 40U != 0 && word.value >> 48U == 0;
+  for (const std::uint8_t half : std::array<std::uint8_t, 2>{0x0f, 0xf0}) {
+    if (is_pointer || (word.changed & half) != 0) {
+      word.extent |= is_flag ? word.changed : half;
+    }
+  }
+}
+
 }  // namespace
 
 MemberSnapshot::MemberSnapshot(const ModuleAdapter& module) : members_(&module.plain_members()) {
@@ -42,10 +63,10 @@ MemberSnapshot::MemberSnapshot(const ModuleAdapter& module) : members_(&module.p
 std::vector<MemberSnapshot::Word> MemberSnapshot::changes() const {
   std::vector<Word> words;
   for_each_changed_word(
-      *members_, bytes_, [&](const MemberBytes& member, auto word, std::size_t /*position*/) {
+      *members_, bytes_, [&](const MemberBytes& member, auto word, std::size_t position) {
         const auto first = std::ranges::find(*members_, member.module, &MemberBytes::module);
-        words.push_back({{member.module, word.data() - first->bytes.data()}, 0});
-        std::memcpy(&words.back().value, word.data(), word.size());
+        words.push_back({.place = {member.module, word.data() - first->bytes.data()}});
+        compare(word, &bytes_[position], words.back());
       });
   return words;
 }

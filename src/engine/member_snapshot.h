@@ -13,11 +13,17 @@ namespace detddp::detail {
 /// A module's plain members at one moment, in aligned words, so that a pointer changes as a whole.
 class MemberSnapshot {
  public:
+  /// The same in a module and its copies: the submodule's name, and the offset from the start of
+  /// its first entry in `plain_members`.
+  using Place = std::pair<std::string, std::ptrdiff_t>;
+
   struct Word {
-    /// The same in a module and its copies: the submodule's name, and the offset from the start of
-    /// its first entry in `plain_members`.
-    std::pair<std::string, std::ptrdiff_t> place;
-    std::uint64_t value;
+    Place place;
+    std::uint64_t value = 0;
+    /// A bit for each byte of the aligned word: those that changed, and the likely extent of the
+    /// members that they belong to.
+    std::uint8_t changed = 0;
+    std::uint8_t extent = 0;
   };
 
   /// `module` must outlive it.

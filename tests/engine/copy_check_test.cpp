@@ -44,6 +44,36 @@ TEST(CopyCheck, AMemberThatChangesLaterMakesReplicasRunOnTheModule) {
   }
 }
 
+struct Lazy : nn::Module {
+  at::Tensor forward(const at::Tensor& x) {
+    is_built = true;
+    width = kFeatures;
+    return layer(x) * (gain * other_gain);
+  }
+
+  nn::Linear layer = register_module("layer", nn::Linear(kFeatures, kFeatures));
+  bool is_built = false;
+  std::uint8_t gain = 1;
+  alignas(8) int width = 0;
+  float other_gain = 1;
+};
+
+TEST(CopyCheck, AMemberBesideOneThatForwardWritesIsStillWatched) {
+  for (const bool beside_the_flag : {true, false}) {
+    Notices notices;
+    const Job job(notices.of(layout(4, 2)));
+    const auto make = [] { return std::make_shared<Lazy>(); };
+    const auto plain = twin_from(make);
+    DetDDP ddp(job, make);
+    const auto model = ddp.module();
+    EXPECT_TRUE(trains_like(job, ddp, plain));
+    EXPECT_EQ(notices.text, "");
+    plain->gain = model->gain = beside_the_flag ? 2 : 1;
+    plain->other_gain = model->other_gain = beside_the_flag ? 1 : 2;
+    EXPECT_TRUE(trains_like(job, ddp, plain));
+  }
+}
+
 TEST(CopyCheck, AChangeBehindAPointerIsFoundWhenTheModuleWasAskedFor) {
   Notices notices;
   const Job job(notices.of(layout(4, 2)));
