@@ -45,12 +45,35 @@ void ChangeTracker::set_checked(CallKind kind, std::uint64_t step,
   std::optional<Checked>& last = checked_[kind.index()];
   std::uint64_t wait = last ? last->steps_to_wait : 0;
   if (last && touches_ != last->touches && step - last->step >= wait) {
-    wait = (2 * wait) + 1;
+    // At the longest, three trials cost under 1% of the steps between them.
+    wait = std::min<std::uint64_t>((2 * wait) + 1, 511);
   }
   last = Checked{MemberSnapshot(*module_), {}, step, touches_, wait};
   for (const WeakTensor& tensor : tensors) {
     last->versions.emplace_back(tensor, version_of(tensor));
   }
+}
+
+std::optional<std::uint64_t> ChangeTracker::last_check(CallKind kind) const {
+  const std::optional<Checked>& last = checked_[kind.index()];
+  return last ? std::optional(last->step) : std::nullopt;
+}
+
+bool ChangeTracker::was_any_written() const {
+  return std::ranges::any_of(checked_, [](const std::optional<Checked>& last) {
+    return last && std::ranges::any_of(last->versions, [](const auto& entry) {
+             return !entry.first.expired() && was_written(entry);
+           });
+  });
+}
+
+std::optional<std::string> ChangeTracker::unfollowed_change(const ModuleAdapter& copy) const {
+  for (const MemberSnapshot::Word& word : changes_since(at_wrapping_)) {
+    if (word.is_user_code && !MemberSnapshot::has(copy, word)) {
+      return "a member of " + submodule(word.place.first);
+    }
+  }
+  return was_any_written() ? std::optional("an unregistered tensor") : std::nullopt;
 }
 
 void ChangeTracker::ignore(const std::vector<MemberSnapshot::Word>& words) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "engine/member_snapshot.h"
@@ -34,6 +35,11 @@ class ChangeTracker {
   /// `tensors` are unregistered ones that the module read. A write to one is a change too.
   void set_checked(CallKind kind, std::uint64_t step, const std::vector<WeakTensor>& tensors);
 
+  /// The step of the last check of this kind.
+  std::optional<std::uint64_t> last_check(CallKind kind) const;
+  /// Words for a member of the user's that was changed on the module and not on `copy`, if any.
+  std::optional<std::string> unfollowed_change(const ModuleAdapter& copy) const;
+
   /// For members that the module's own forward writes, such as a cache.
   void ignore(const std::vector<MemberSnapshot::Word>& words);
   /// For a change that the copies get too.
@@ -51,6 +57,7 @@ class ChangeTracker {
     std::uint64_t steps_to_wait;
   };
 
+  bool was_any_written() const;
   std::vector<MemberSnapshot::Word> changes_since(const MemberSnapshot& snapshot) const;
 
   const ModuleAdapter* module_;

@@ -23,10 +23,6 @@ struct Refusal {
   std::string message;
 };
 
-std::string submodule(const std::string& name) {
-  return name.empty() ? "the module" : concat('"', name, '"');
-}
-
 [[noreturn]] void refuse_state(const std::string& changed, const std::string& difference) {
   throw Refusal{concat("its forward changes ", changed, ", so a second run differs from ",
                        difference, " on, and ", kRegisterIt)};
@@ -109,6 +105,12 @@ std::set<const NamedTensor*> viewed(const Tensors& tensors, const UniqueTensors&
   return owners;
 }
 
+bool is_written(const at::Tensor& tensor, const Trial& trial) {
+  return std::ranges::any_of(trial.journal.writes(), [&](const Write& write) {
+    return overlap(write.memory, memory_of(tensor));
+  });
+}
+
 class CopyCheck {
  public:
   CopyCheck(ReplicatedModule& called, const StepOptions& options, Trial::Callback callback)
@@ -133,7 +135,12 @@ class CopyCheck {
     }
     const bool repeats = check_repeats(first, second, subjects);
     for (const Subject& subject : subjects) {
-      repeats ? compare_with_original(subject.module(), second) : set_checked(subject.module(), {});
+      ReplicatedModule& module = subject.module();
+      const auto change = module.changes()->unfollowed_change(subject.copy().module());
+      repeats ? compare_with_original(module, second) : set_checked(module, {});
+      if (change && module.has_copies()) {
+        handle_unseen_change(module, *change);
+      }
     }
   }
 
@@ -222,7 +229,8 @@ class CopyCheck {
     }
     std::vector<WeakTensor> members;
     for (const at::Tensor& tensor : own) {
-      if (owner_of(memory_of(tensor), originals.parameters()) == nullptr &&
+      if (!is_written(tensor, original) &&
+          owner_of(memory_of(tensor), originals.parameters()) == nullptr &&
           owner_of(memory_of(tensor), originals.buffers()) == nullptr &&
           std::ranges::none_of(copys, [&](const at::Tensor& t) { return t.is_same(tensor); })) {
         members.emplace_back(tensor.getIntrusivePtr());
@@ -237,9 +245,7 @@ class CopyCheck {
     for (const NamedTensor* buffer : viewed(unregistered, originals.buffers())) {
       if (std::ranges::any_of(original.results.changed,
                               [&](const at::Tensor& t) { return t.is_same(buffer->tensor); }) ||
-          std::ranges::any_of(original.journal.writes(), [&](const Write& write) {
-            return overlap(write.memory, memory_of(buffer->tensor));
-          })) {
+          is_written(buffer->tensor, original)) {
         throw Refusal{concat("its forward changes the buffer \"", buffer->name,
                              "\" and uses a stored view of it; take the view inside forward")};
       }
@@ -275,10 +281,25 @@ class CopyCheck {
     }
   }
 
-  static void run_in_turn(ReplicatedModule& module, const std::string& difference) {
+  // It showed on no operator of this shard, but may on another shard or in another call.
+  void handle_unseen_change(ReplicatedModule& module, const std::string& change) const {
+    const std::string obstacle =
+        concat(change, " was changed on model \"", module.name(), "\", and not on its copies");
+    const std::string remedy =
+        "change it with for_each_copy, or set check_copies(false) if no replica reads it";
+    if (module.can_run_in_turn()) {
+      module.run_in_turn(obstacle, remedy, /*is_news=*/true);
+    } else {
+      notify("change to " + module.name(), obstacle + "; " + remedy);
+    }
+  }
+
+  void run_in_turn(ReplicatedModule& module, const std::string& difference) const {
+    const auto last = module.changes()->last_check(module.kind_of_call(options_->eval_mode));
     try {
       module.run_in_turn(
-          concat("a copy of model \"", module.name(), "\" differs from the module at ", difference),
+          concat("a copy of model \"", module.name(), "\" differs from the module at ", difference,
+                 last ? concat(" (they were last compared at step ", *last, ")") : ""),
           "register every tensor that it computes with, wrap a factory, and change other members "
           "with for_each_copy",
           /*is_news=*/true);

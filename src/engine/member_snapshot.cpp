@@ -9,6 +9,11 @@ namespace {
 
 constexpr std::size_t kWord = sizeof(std::uint64_t);
 
+std::span<const std::byte> first_word(std::span<const std::byte> bytes) {
+  const std::size_t to_boundary = kWord - (reinterpret_cast<std::uintptr_t>(bytes.data()) % kWord);
+  return bytes.first(std::min(bytes.size(), to_boundary));
+}
+
 // Calls `visit(member, word, position)` for each word that differs from `saved` at that position.
 template <typename Visit>
 void for_each_changed_word(const std::vector<MemberBytes>& members,
@@ -21,9 +26,7 @@ void for_each_changed_word(const std::vector<MemberBytes>& members,
       continue;
     }
     while (!rest.empty()) {
-      const std::size_t to_boundary =
-          kWord - (reinterpret_cast<std::uintptr_t>(rest.data()) % kWord);
-      const auto word = rest.first(std::min(rest.size(), to_boundary));
+      const auto word = first_word(rest);
       if (!std::ranges::equal(word, std::span(saved).subspan(position, word.size()))) {
         visit(member, word, position);
       }
@@ -54,6 +57,10 @@ void compare(std::span<const std::byte> now, const std::byte* saved, MemberSnaps
 
 }  // namespace
 
+std::string submodule(const std::string& name) {
+  return name.empty() ? "the module" : '"' + name + '"';
+}
+
 MemberSnapshot::MemberSnapshot(const ModuleAdapter& module) : members_(&module.plain_members()) {
   for (const MemberBytes& member : *members_) {
     bytes_.insert(bytes_.end(), member.bytes.begin(), member.bytes.end());
@@ -65,10 +72,26 @@ std::vector<MemberSnapshot::Word> MemberSnapshot::changes() const {
   for_each_changed_word(
       *members_, bytes_, [&](const MemberBytes& member, auto word, std::size_t position) {
         const auto first = std::ranges::find(*members_, member.module, &MemberBytes::module);
-        words.push_back({.place = {member.module, word.data() - first->bytes.data()}});
+        words.push_back({.place = {member.module, word.data() - first->bytes.data()},
+                         .is_user_code = member.is_user_code});
         compare(word, &bytes_[position], words.back());
       });
   return words;
+}
+
+bool MemberSnapshot::has(const ModuleAdapter& other, const Word& word) {
+  const std::vector<MemberBytes>& members = other.plain_members();
+  const auto first = std::ranges::find(members, word.place.first, &MemberBytes::module);
+  for (auto member = first; member != members.end() && member->module == first->module; ++member) {
+    const std::ptrdiff_t offset = word.place.second - (member->bytes.data() - first->bytes.data());
+    if (offset >= 0 && offset < std::ssize(member->bytes)) {
+      const auto rest = member->bytes.subspan(offset);
+      Word difference;
+      compare(first_word(rest), reinterpret_cast<const std::byte*>(&word.value), difference);
+      return (difference.changed & word.changed) == 0;
+    }
+  }
+  return false;
 }
 
 void MemberSnapshot::accept_changes_since(const MemberSnapshot& start) {

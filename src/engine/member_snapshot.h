@@ -10,6 +10,9 @@
 
 namespace detddp::detail {
 
+/// Words for the submodule of this name.
+std::string submodule(const std::string& name);
+
 /// A module's plain members at one moment, in aligned words, so that a pointer changes as a whole.
 class MemberSnapshot {
  public:
@@ -24,6 +27,7 @@ class MemberSnapshot {
     /// members that they belong to.
     std::uint8_t changed = 0;
     std::uint8_t extent = 0;
+    bool is_user_code = false;
   };
 
   /// `module` must outlive it.
@@ -31,6 +35,8 @@ class MemberSnapshot {
 
   /// The words that differ now, with their present values.
   std::vector<Word> changes() const;
+  /// Whether another module of the same type has the word's changed bytes too.
+  static bool has(const ModuleAdapter& other, const Word& word);
   /// Takes on what has changed since `start`, where it agreed with that.
   void accept_changes_since(const MemberSnapshot& start);
 

@@ -25,6 +25,8 @@ struct AssignedBuffer {
 struct MemberBytes {
   std::string module;
   std::span<const std::byte> bytes;
+  /// The framework's own layers also change members by themselves, as when they are converted.
+  bool is_user_code = false;
 };
 
 /// All that the engine knows of a module. A front end implements it for each kind that it wraps,

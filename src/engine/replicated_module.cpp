@@ -125,17 +125,20 @@ void ReplicatedModule::make_copies(const Generator& stream) {
   }
 }
 
+bool ReplicatedModule::can_run_in_turn() const {
+  const auto& topology = runtime_->dist().topology();
+  return by_device_.size() == 1 && (!has_collectives() || topology.replicas() <= topology.size());
+}
+
 void ReplicatedModule::run_in_turn(const std::string& obstacle, const std::string& remedy,
                                    bool is_news) {
-  const DistContext& dist = runtime_->dist();
   const auto problem = [&](const std::string& consequence) {
     return concat("DetDDP: ", obstacle, ", ", consequence, "; ", remedy);
   };
-  if (has_collectives() && dist.topology().replicas() > dist.topology().size()) {
-    fail(problem(concat("and ", gathers_ ? "a gather" : "Sync", " needs a copy for each replica")));
-  }
-  if (by_device_.size() > 1) {
-    fail(problem("and each GPU needs a copy"));
+  if (!can_run_in_turn()) {
+    fail(problem(by_device_.size() > 1 ? "and each GPU needs a copy"
+                                       : concat("and ", gathers_ ? "a gather" : "Sync",
+                                                " needs a copy for each replica")));
   }
   if (is_news) {
     runtime_->diagnostics().notify("copies of " + name(),
@@ -180,7 +183,11 @@ void ReplicatedModule::begin_step(bool eval_mode) {
   if (module_->has_user_code()) {
     for (const auto& copy : copies_) {
       if (copy->module().modes() != modes_in_step_) {
+        const MemberSnapshot before(copy->module());
         copy->repeat([&](ModuleAdapter& module) { module.set_modes(modes_in_step_); });
+        if (changes_) {
+          changes_->ignore(before.changes());
+        }
       }
     }
   }

@@ -74,6 +74,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   }
   /// Computes with the wrapped module itself.
   ModuleReplica& original() const { return *original_; }
+  bool can_run_in_turn() const;
   /// Drops the copies, and says why. Throws `Error` if the replicas cannot run in turn.
   void run_in_turn(const std::string& obstacle, const std::string& remedy, bool is_news);
 

@@ -1,5 +1,8 @@
 #include "frontend/module_members.h"
 
+#include <detddp/adapters.h>
+#include <torch/nn/modules/container/functional.h>
+
 #include <algorithm>
 #include <cstring>
 #include <unordered_map>
@@ -35,20 +38,29 @@ std::unordered_map<const void*, std::size_t> positions_of(const std::vector<Name
 }
 
 // What is left of `object` around the `followed` parts.
-void add_gaps(const std::string& module, Bytes object, std::vector<Bytes> followed,
+void add_gaps(const NamedModule& module, Bytes object, std::vector<Bytes> followed,
               std::vector<MemberBytes>& gaps) {
   std::ranges::sort(followed, std::less(), &Bytes::data);
+  const bool is_users = is_user_code(*module.module);
   const std::byte* next = object.data();
   for (const Bytes part : followed) {
     if (next < part.data()) {
-      gaps.push_back({module, {next, part.data()}});
+      gaps.push_back({module.name, {next, part.data()}, is_users});
     }
     next = std::max(next, part.data() + part.size());
   }
-  gaps.push_back({module, {next, object.data() + object.size()}});
+  gaps.push_back({module.name, {next, object.data() + object.size()}, is_users});
 }
 
 }  // namespace
+
+// TorchScript is none, since ScriptState watches all that it can change.
+bool is_user_code(const torch::nn::Module& module) {
+  const std::type_info& type = typeid(module);
+  return type == typeid(torch::nn::FunctionalImpl) ||
+         (type != typeid(ScriptAdapter) && type != typeid(AnyAdapter) &&
+          !std::string_view(type.name()).starts_with("N5torch2nn"));
+}
 
 ModuleMembers::ModuleMembers(const ModuleParts& parts) : parts_(&parts) {
   const auto buffers = positions_of(parts.buffers);
@@ -76,7 +88,7 @@ ModuleMembers::ModuleMembers(const ModuleParts& parts) : parts_(&parts) {
             {index, static_cast<std::size_t>(word - object.data()), parameter->second});
       }
     });
-    add_gaps(name, object, std::move(followed), plain_);
+    add_gaps(parts.modules[index], object, std::move(followed), plain_);
   }
 }
 

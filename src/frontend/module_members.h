@@ -8,6 +8,8 @@
 
 namespace detddp::detail {
 
+bool is_user_code(const torch::nn::Module& module);
+
 /// The data members of a module and its submodules, as far as `object_bytes` shows them.
 class ModuleMembers {
  public:

@@ -1,7 +1,6 @@
 #include "frontend/nn_module_adapter.h"
 
 #include <detddp/adapters.h>
-#include <torch/nn/modules/container/functional.h>
 #include <torch/nn/modules/embedding.h>
 
 #include <algorithm>
@@ -28,14 +27,6 @@ std::vector<const void*> structure_of(const Module& module) {
     members.push_back(parameter->unsafeGetTensorImpl());
   }
   return members;
-}
-
-// TorchScript is none, since ScriptState watches all that it can change.
-bool is_user_code(const Module& module) {
-  const std::type_info& type = typeid(module);
-  return type == typeid(torch::nn::FunctionalImpl) ||
-         (type != typeid(ScriptAdapter) && type != typeid(AnyAdapter) &&
-          !std::string_view(type.name()).starts_with("N5torch2nn"));
 }
 
 template <typename Visit>

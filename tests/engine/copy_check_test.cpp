@@ -82,7 +82,34 @@ TEST(CopyCheck, AChangeBehindAPointerIsFoundWhenTheModuleWasAskedFor) {
   EXPECT_TRUE(trains_like(job, ddp, plain));
   plain->gains[0] = ddp.module()->gains[0] = 3;
   EXPECT_TRUE(trains_like(job, ddp, plain));
-  EXPECT_TRUE(mentions(notices.text, {"aten::mul"}));
+  EXPECT_TRUE(mentions(notices.text, {"aten::mul", "last compared at step 0"}));
+}
+
+struct TwoTasks : nn::Module {
+  at::Tensor forward(const at::Tensor& x, bool second) {
+    return second ? layer(x) / temperature : layer(x);
+  }
+
+  nn::Linear layer = register_module("layer", nn::Linear(kFeatures, kFeatures));
+  double temperature = 1;
+};
+
+TEST(CopyCheck, AChangeThatTheFirstCallDoesNotShowIsNotLost) {
+  for (const BatchNormPolicy policy : {BatchNormPolicy::Average, BatchNormPolicy::Sync}) {
+    Notices notices;
+    const Job job(notices.of(layout(4, 2)).batchnorm(policy));
+    DetDDP ddp(job, [] { return std::make_shared<TwoTasks>(); });
+    const auto model = ddp.module();
+    const at::Tensor data = torch::randn({8, kFeatures});
+    ddp.forward(data, false);
+    model->temperature = 0.1;
+    ddp.forward(data, false);
+    EXPECT_TRUE(mentions(notices.text, {"a member of the module was changed", "for_each_copy"}));
+    if (policy == BatchNormPolicy::Sync) {
+      ddp.for_each_copy([](TwoTasks& module) { module.temperature = 0.1; });
+    }
+    EXPECT_TRUE(close_to(ddp.forward(data, true), model->forward(data, true), 1e-5));
+  }
 }
 
 TEST(CopyCheck, AWeightThatIsAssignedToAStockLayerAfterWrappingIsUsed) {
