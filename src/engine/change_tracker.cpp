@@ -40,6 +40,14 @@ bool ChangeTracker::is_due(CallKind kind, std::uint64_t step) const {
          (touches_ != last->touches && step - last->step >= last->steps_to_wait);
 }
 
+bool ChangeTracker::is_urgent(CallKind kind) const {
+  const std::optional<Checked>& last = checked_[kind.index()];
+  const bool is_new = std::ranges::none_of(checked_, &std::optional<Checked>::has_value);
+  return (is_new && is_doubtful_ && !is_from_factory_) ||
+         !changes_since(last ? last->members : at_wrapping_).empty() ||
+         (last ? std::ranges::any_of(last->versions, was_written) : was_any_written());
+}
+
 void ChangeTracker::set_checked(CallKind kind, std::uint64_t step,
                                 const std::vector<WeakTensor>& tensors) {
   std::optional<Checked>& last = checked_[kind.index()];

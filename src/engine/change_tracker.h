@@ -28,10 +28,15 @@ struct CallKind {
 class ChangeTracker {
  public:
   /// Without `is_doubtful`, the copies are taken to be right until the module changes.
-  ChangeTracker(const ModuleAdapter& module, bool is_doubtful)
-      : module_(&module), is_doubtful_(is_doubtful), at_wrapping_(module) {}
+  ChangeTracker(const ModuleAdapter& module, bool is_doubtful, bool is_from_factory)
+      : module_(&module),
+        is_doubtful_(is_doubtful),
+        is_from_factory_(is_from_factory),
+        at_wrapping_(module) {}
 
   bool is_due(CallKind kind, std::uint64_t step) const;
+  /// Whether there is reason to expect a difference, and not merely no proof that there is none.
+  bool is_urgent(CallKind kind) const;
   /// `tensors` are unregistered ones that the module read. A write to one is a change too.
   void set_checked(CallKind kind, std::uint64_t step, const std::vector<WeakTensor>& tensors);
 
@@ -62,6 +67,7 @@ class ChangeTracker {
 
   const ModuleAdapter* module_;
   bool is_doubtful_;
+  bool is_from_factory_;
   MemberSnapshot at_wrapping_;
   std::array<std::optional<Checked>, 4> checked_;
   std::map<MemberSnapshot::Place, std::uint8_t> ignored_;

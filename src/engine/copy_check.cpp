@@ -5,7 +5,9 @@
 #include "engine/copy_check.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <utility>
 
 #include "support/dense.h"
 #include "support/error.h"
@@ -16,16 +18,16 @@ namespace {
 using Write = WriteJournal::Write;
 
 constexpr const char* kRegisterIt =
-    "each thread's copy would keep its own; make it a buffer with register_buffer, and hold that "
-    "in a member of type Tensor";
+    "each thread's copy would keep its own, so write to a registered buffer in place, or assign to "
+    "a member of type Tensor that holds the result of register_buffer";
 
 struct Refusal {
   std::string message;
 };
 
 [[noreturn]] void refuse_state(const std::string& changed, const std::string& difference) {
-  throw Refusal{concat("its forward changes ", changed, ", so a second run differs from ",
-                       difference, " on, and ", kRegisterIt)};
+  throw Refusal{concat("its forward changes ", changed, ", and a second run differs (first at ",
+                       difference, "); ", kRegisterIt)};
 }
 
 // The first of `list` that has some of this memory.
@@ -48,19 +50,30 @@ class Subject {
   void note_changes(const Trial& trial) {
     const std::vector<MemberSnapshot::Word> words = members_.changes();
     module_->changes()->ignore(words);
+    for (const auto& [address, member] : std::exchange(stored_, {})) {
+      if (trial.operators.read(address)) {
+        changed_ = member;
+      }
+    }
     for (const MemberSnapshot::Word& word : words) {
-      changed_ = "a member of " + submodule(word.place.first);
-      // A tensor that is computed anew each time, as by weight norm, is no state.
-      if (!changed_once_.insert(word.place).second && !trial.operators.returned(word.value)) {
-        keeps_changing_ = changed_;
+      const std::string member = "a member of " + submodule(word.place.first);
+      // A tensor that is computed anew each time, as by weight norm, is no state unless the next
+      // run reads it.
+      if (trial.operators.returned(word.value)) {
+        stored_.emplace(word.value, member);
+        continue;
+      }
+      changed_ = member;
+      if (!changed_once_.insert(word.place).second) {
+        keeps_changing_ = member;
       }
     }
     members_ = MemberSnapshot(copy().module());
     const std::vector<std::size_t> owners = count_owners();
     for (std::size_t buffer = 0; buffer < owners.size(); ++buffer) {
       if (owners[buffer] < owners_[buffer]) {
-        keeps_changing_ = changed_ =
-            concat("what held the buffer \"", module_->originals()->buffers()[buffer].name, '"');
+        keeps_changing_ = changed_ = concat("the container or member that holds the buffer \"",
+                                            module_->originals()->buffers()[buffer].name, '"');
       }
     }
   }
@@ -81,6 +94,8 @@ class Subject {
   MemberSnapshot members_;
   std::vector<std::size_t> owners_;
   std::set<MemberSnapshot::Place> changed_once_;
+  /// The members that the last trial put a result in, by its address.
+  std::map<std::uintptr_t, std::string> stored_;
   std::string changed_;
   std::string keeps_changing_;
 };
@@ -185,10 +200,12 @@ class CopyCheck {
       }
     }
     if (difference) {
-      notify("repeats",
-             concat("two trial runs on one shard differ from ", *difference,
-                    " on, so the copies cannot be checked; draw from detddp::current_generator(), "
-                    "and if the callback keeps state, leave that alone when replica.is_trial()"));
+      notify(
+          "repeats",
+          concat("two trial runs on one shard differ from ", *difference,
+                 " on, so the copies cannot be checked; if the callback keeps state, these runs "
+                 "have changed it and so the result: leave it alone when replica.is_trial(), or "
+                 "set check_copies(false); for random numbers, use detddp::current_generator()"));
     }
     return !difference;
   }
@@ -276,7 +293,7 @@ class CopyCheck {
     copy.journal.undo(is_member);
     if (const auto difference = copy.difference_from(next)) {
       throw Refusal{concat("its forward writes to an unregistered tensor with ", member->by,
-                           ", so a second run differs from ", *difference, " on, and ",
+                           ", and a second run differs (first at ", *difference, "); ",
                            kRegisterIt)};
     }
   }
@@ -322,9 +339,12 @@ std::optional<std::string> check_copies(ReplicatedModule& called, const StepOpti
   }
   std::vector<Subject> subjects;
   const auto consider = [&](ReplicatedModule& module) {
-    if (const ChangeTracker* changes = module.changes();
-        changes != nullptr &&
-        changes->is_due(module.kind_of_call(options.eval_mode), module.position().steps)) {
+    const ChangeTracker* changes = module.changes();
+    const CallKind kind = module.kind_of_call(options.eval_mode);
+    // The callback of `evaluate` often collects results, which a trial would add to.
+    if (changes != nullptr &&
+        (options.eval_mode ? changes->is_urgent(kind)
+                           : changes->is_due(kind, module.position().steps))) {
       // So that a switch of mode is not taken for the forward's doing.
       const Step in_step(module, options, Step::Trial());
       subjects.emplace_back(module.shared_from_this());

@@ -33,7 +33,8 @@ std::shared_ptr<ReplicatedModule> ReplicatedModule::wrap(std::shared_ptr<Runtime
     const ModuleAdapter& original = *wrapped->module_;
     wrapped->changes_.emplace(
         original,
-        original.has_user_code() || original.holds_other_parameters(wrapped->copy(0, 0).module()));
+        original.has_user_code() || original.holds_other_parameters(wrapped->copy(0, 0).module()),
+        options.is_from_factory);
   }
   if (Trace* trace = wrapped->runtime_->diagnostics().trace()) {
     trace->add_facts("recipe", "model " + wrapped->name(), wrapped->originals_->fields());

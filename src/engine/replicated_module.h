@@ -29,6 +29,8 @@ struct ModuleOptions {
   bool gathers = false;
   std::map<std::string, Combine> combine;
   bool check_copies = true;
+  /// Whether the factory of the copies built the module too.
+  bool is_from_factory = false;
 };
 
 /// Where a module's replicas are in their random streams.

@@ -29,7 +29,8 @@ DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
   // The number of copies is layout, so they must not consume a stream. Replaying the original's
   // draws also gives them its random members that are neither parameters nor buffers.
   Generator stream = runtime->rng().generator("copy");
-  if (!wrapped_ && factory) {
+  const bool is_from_factory = !wrapped_ && factory;
+  if (is_from_factory) {
     stream = current_generator();
     wrapped_ = factory();
   }
@@ -44,7 +45,8 @@ DetDDPBase::DetDDPBase(const Job& job, ModulePtr module, const Factory& factory,
   model_ = detail::ReplicatedModule::wrap(
       runtime, std::move(adapter),
       {options.name(), options.gathers(), options.combine(),
-       options.check_copies() && detail::integer_variable("DETDDP_CHECK_COPIES", 0, 1) != 0},
+       options.check_copies() && detail::integer_variable("DETDDP_CHECK_COPIES", 0, 1) != 0,
+       is_from_factory},
       stream);
   original.release_factory();
   runtime->diagnostics().exchange_draws_seen(runtime->rng().main().draws());

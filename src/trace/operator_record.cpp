@@ -55,6 +55,10 @@ std::vector<at::Tensor> OperatorRecord::outside_tensors() const {
   return tensors;
 }
 
+bool OperatorRecord::read(std::uintptr_t tensor_address) const {
+  return seen_.contains(tensor_address) && !returned(tensor_address);
+}
+
 bool OperatorRecord::returned(std::uintptr_t tensor_address) const {
   const auto found = seen_.find(tensor_address);
   return found != seen_.end() && found->second.is_result;

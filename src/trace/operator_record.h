@@ -19,6 +19,8 @@ class OperatorRecord final : public OperatorListener {
   /// The tensors that operators read, that none of them returned before, and that still live.
   std::vector<at::Tensor> outside_tensors() const;
   bool returned(std::uintptr_t tensor_address) const;
+  /// Whether it came from outside, even if it is gone now.
+  bool read(std::uintptr_t tensor_address) const;
 
  private:
   struct Seen {

@@ -184,6 +184,54 @@ TEST(CopyCheck, ASteadyStepAndForEachCopyCauseNoTrial) {
   EXPECT_EQ(notices.text, "");
 }
 
+TEST(CopyCheck, EvaluateRunsTrialsOnlyIfACopyIsLikelyToDiffer) {
+  Notices notices;
+  const Job job(notices.of(layout(4, 2)));
+  const auto calls_of = [&](auto& ddp) {
+    std::atomic<int> calls = 0;
+    const auto [data, target] = random_examples(8);
+    ddp.evaluate(scatter(job, data, target), [&](auto& replica, const Example& shard) {
+      ++calls;
+      replica.record("sum", replica->forward(shard.data).sum());
+    });
+    return calls.load();
+  };
+  DetDDP ddp(job, make_tempered);
+  EXPECT_EQ(calls_of(ddp), 4);
+  const auto model = ddp.module();
+  EXPECT_EQ(calls_of(ddp), 4);
+  EXPECT_EQ(notices.text, "");
+  model->temperature = 2;
+  EXPECT_GT(calls_of(ddp), 4);
+  EXPECT_TRUE(mentions(notices.text, {"model \"0\"", "aten::div"}));
+  DetDDP other(job, make_tempered(), make_tempered);
+  calls_of(other);
+  EXPECT_TRUE(mentions(notices.text, {"model \"1\"", "aten::mm"}));
+}
+
+TEST(CopyCheck, StateInTheCallbackIsNotBlamedOnAResultThatTheModuleStores) {
+  struct Storing : Tempered {
+    at::Tensor forward(const at::Tensor& x) { return last = layer(x); }
+    at::Tensor last;
+  };
+  for (const bool skips_trials : {true, false}) {
+    Notices notices;
+    const Job job(notices.of(layout(3, 2)));
+    DetDDP ddp(job, [] { return std::make_shared<Storing>(); });
+    std::vector<at::Tensor> states(3, torch::zeros({kFeatures}));
+    const auto [data, target] = random_examples(6);
+    ddp.forward_backward(scatter(job, data, target), [&](auto& replica, const Example& shard) {
+      const at::Tensor output = replica->forward(shard.data + states[replica.rank()]);
+      if (!skips_trials || !replica.is_trial()) {
+        states[replica.rank()] = output.detach();
+      }
+      return output.mean();
+    });
+    EXPECT_EQ(notices.text.empty(), skips_trials);
+    EXPECT_TRUE(skips_trials || mentions(notices.text, {"have changed it", "is_trial"}));
+  }
+}
+
 TEST(CopyCheck, TrialsLeaveNoMark) {
   const auto train = [](bool check) {
     Notices notices;
