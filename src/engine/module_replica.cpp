@@ -13,7 +13,6 @@
 #include "support/dense.h"
 #include "support/error.h"
 #include "trace/operator_log.h"
-#include "trace/write_journal.h"
 
 namespace detddp::detail {
 namespace {
@@ -140,7 +139,8 @@ void ModuleReplica::swap_state(const at::Tensor& parameter, AutogradState& state
   std::swap(meta.post_acc_grad_hooks_, state.post_accumulate_hook);
 }
 
-void ModuleReplica::repeat(c10::function_ref<void(ModuleAdapter&)> change) {
+void ModuleReplica::repeat(c10::function_ref<void(ModuleAdapter&)> change,
+                           const std::vector<WriteJournal::Write>& written) {
   const OutsideInferenceMode outside;
   const OperatorLog mute;
   const RandomScope own_stream(StreamKey{});
@@ -150,9 +150,11 @@ void ModuleReplica::repeat(c10::function_ref<void(ModuleAdapter&)> change) {
   const auto undo = c10::make_scope_exit([&] {
     module().take_assigned_buffers();
     journal.undo([&](const WriteJournal::Write& write) {
-      return std::ranges::any_of(values_->parameters(), [&](const at::Tensor& parameter) {
-        return overlap(write.memory, memory_of(parameter));
-      });
+      return std::ranges::find(written, write.storage, &WriteJournal::Write::storage) !=
+                 written.end() ||
+             std::ranges::any_of(values_->parameters(), [&](const at::Tensor& parameter) {
+               return overlap(write.memory, memory_of(parameter));
+             });
     });
   });
   const OperatorListener::Scope scope(&journal);

@@ -14,6 +14,7 @@
 #include "engine/device_parameters.h"
 #include "engine/replica_buffers.h"
 #include "engine/stored_views.h"
+#include "trace/write_journal.h"
 
 namespace detddp::detail {
 
@@ -40,8 +41,10 @@ class ModuleReplica {
   void allow_writes(std::size_t parameter);
 
   /// Between steps, calls the user's code on a copy as it was called on the wrapped module. What it
-  /// writes to the parameters is undone, since they are shared and have had that write.
-  void repeat(c10::function_ref<void(ModuleAdapter&)> change);
+  /// writes to the parameters is undone, since they are shared and have had that write. So is
+  /// what it writes to the memory in `written`, which a clone may share with the module.
+  void repeat(c10::function_ref<void(ModuleAdapter&)> change,
+              const std::vector<WriteJournal::Write>& written = {});
 
   /// Resets the copy to the wrapped module's state, whichever replica used it last.
   void begin(const std::vector<bool>& modes);

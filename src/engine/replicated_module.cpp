@@ -206,15 +206,21 @@ void ReplicatedModule::accept(c10::function_ref<void()> change) {
 
 void ReplicatedModule::for_each_copy(c10::function_ref<void(ModuleAdapter&)> change) {
   const Generator stream = current_generator();
-  accept([&] { change(*module_); });
+  WriteJournal journal(/*can_undo=*/false);
+  accept([&] {
+    const OperatorListener::Scope scope(&journal);
+    change(*module_);
+  });
   adopt_assigned_buffers();
   std::ranges::for_each(std::span(by_device_).subspan(1), &DeviceParameters::refresh);
   for (std::size_t index = 0; index < copies_.size(); ++index) {
     const c10::DeviceGuard guard(by_device_[index / copies_per_device()].device());
-    copies_[index]->repeat([&](ModuleAdapter& copy) {
-      const RandomScope same_draws{Generator(stream)};
-      change(copy);
-    });
+    copies_[index]->repeat(
+        [&](ModuleAdapter& copy) {
+          const RandomScope same_draws{Generator(stream)};
+          change(copy);
+        },
+        journal.writes());
   }
 }
 

@@ -141,5 +141,21 @@ TEST(Copies, AnOverrideOfTrainActsOnceAndEvaluateUndoesIt) {
   EXPECT_EQ(notices.text, "");
 }
 
+struct Annealed : nn::Cloneable<Annealed> {
+  void reset() override {}
+  at::Tensor forward(const at::Tensor& x) const { return x * shared; }
+
+  at::Tensor shared = torch::ones({1});
+};
+
+TEST(Copies, ForEachCopyWritesOnceToATensorThatClonesShare) {
+  for (const std::int64_t threads : {1, 3}) {
+    const Job job(layout(3, threads));
+    DetDDP ddp(job, std::make_shared<Annealed>());
+    ddp.for_each_copy([](Annealed& module) { module.shared.mul_(0.5); });
+    EXPECT_TRUE(same_bits(ddp.forward(torch::ones({3})), torch::full({3}, 0.5)));
+  }
+}
+
 }  // namespace
 }  // namespace detddp::test
