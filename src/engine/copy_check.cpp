@@ -175,6 +175,9 @@ class CopyCheck {
 
   // As an EMA teacher or a codebook is written.
   static void allow_writes(const Trial& trial) {
+    for (const auto& [module, parameter] : trial.results.rebound) {
+      module->allow_writes(parameter);
+    }
     for (const Write& write : trial.journal.writes()) {
       for (const auto& module : trial.modules) {
         const UniqueTensors& parameters = module->originals()->parameters();

@@ -47,6 +47,9 @@ bool run_replica(Step& step, const Worker& worker, std::int64_t rank, const Step
     if (shared_writes != nullptr) {
       shared_writes->check(journal, context);
     }
+    if (const std::string name = context.changed_parameter(); !name.empty()) {
+      report_written_parameter(step.module().runtime().diagnostics(), name, "data()");
+    }
   } catch (...) {
     error = std::current_exception();
   }

@@ -7,6 +7,7 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "engine/tensor_spec.h"
@@ -174,8 +175,10 @@ void ModuleReplica::begin(const std::vector<bool>& modes) {
     follow_parameters();
     reset_buffers();
   }
-  versions_.clear();
-  std::ranges::transform(leaves_, std::back_inserter(versions_), sum_of_versions);
+  marks_.clear();
+  while (marks_.size() < leaves_.size()) {
+    marks_.push_back(mark_of(marks_.size()));
+  }
   module().set_modes(modes);
 }
 
@@ -230,14 +233,40 @@ at::Tensor ModuleReplica::take_gradient(std::size_t parameter) {
   return total;
 }
 
+ModuleReplica::Mark ModuleReplica::mark_of(std::size_t parameter) const {
+  const at::Tensor& leaf = leaves_[parameter].front();
+  Mark mark{sum_of_versions(leaves_[parameter]), leaf.const_data_ptr(), 0};
+  if (leaf.is_cpu() && leaf.numel() > 0) {
+    std::memcpy(&mark.first_bytes, mark.memory,
+                std::min(leaf.itemsize(), sizeof(mark.first_bytes)));
+  }
+  return mark;
+}
+
+bool ModuleReplica::was_rebound(std::size_t parameter) const {
+  return !is_private_[parameter] &&
+         leaves_[parameter].front().const_data_ptr() != marks_[parameter].memory;
+}
+
+std::optional<std::size_t> ModuleReplica::changed_parameter() const {
+  for (std::size_t parameter = 0; parameter < marks_.size(); ++parameter) {
+    if (!is_private_[parameter] &&
+        mark_of(parameter).first_bytes != marks_[parameter].first_bytes) {
+      return parameter;
+    }
+  }
+  return std::nullopt;
+}
+
 void ModuleReplica::check_shared_tensors() const {
   if (buffers_.initial_was_written()) {
     fail(
         "a callback changed the wrapped module's own buffers; call replica->forward, not the "
         "module that you wrapped");
   }
-  for (std::size_t parameter = 0; parameter < versions_.size(); ++parameter) {
-    if (!is_private_[parameter] && sum_of_versions(leaves_[parameter]) != versions_[parameter]) {
+  for (std::size_t parameter = 0; parameter < marks_.size(); ++parameter) {
+    if (was_rebound(parameter) || (!is_private_[parameter] && sum_of_versions(leaves_[parameter]) !=
+                                                                  marks_[parameter].versions)) {
       const std::string& name = originals_->parameters()[parameter].name;
       fail("it wrote to the parameter \"", name, "\", which all replicas share; change weights ",
            "between calls, or allow it with DetDDPOptions().combine(\"", name, "\", rule)");

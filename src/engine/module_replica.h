@@ -61,6 +61,11 @@ class ModuleReplica {
 
   /// Throws `Error` if a tensor that all replicas share has been written to since `begin`.
   void check_shared_tensors() const;
+  /// Whether `set_data` has given a shared parameter other memory since `begin`.
+  bool was_rebound(std::size_t parameter) const;
+  /// A shared parameter on the CPU whose first bytes have changed since `begin`. That finds a write
+  /// through `data()`, which has a version counter of its own.
+  std::optional<std::size_t> changed_parameter() const;
 
  private:
   /// What a parameter of the wrapped module had before a replica computed with it.
@@ -70,6 +75,14 @@ class ModuleReplica {
     std::unique_ptr<torch::autograd::PostAccumulateGradHook> post_accumulate_hook;
   };
 
+  /// What a write to a parameter changes.
+  struct Mark {
+    std::int64_t versions;
+    const void* memory;
+    std::uint64_t first_bytes;
+  };
+
+  Mark mark_of(std::size_t parameter) const;
   void follow_parameters();
   void reset_buffers();
   static void swap_state(const at::Tensor& parameter, AutogradState& state);
@@ -88,7 +101,7 @@ class ModuleReplica {
 
   // From `begin` to `end`:
   std::function<void(std::size_t parameter)> gradient_hook_;
-  std::vector<std::int64_t> versions_;
+  std::vector<Mark> marks_;
   std::vector<bool> original_modes_;
   Tensors original_buffers_;
   std::vector<AutogradState> original_states_;

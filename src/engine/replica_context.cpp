@@ -97,6 +97,15 @@ std::string ReplicaContext::parameter_at(std::span<const std::byte> memory) cons
   return {};
 }
 
+std::string ReplicaContext::changed_parameter() const {
+  for (const Use& use : uses_) {
+    if (const auto parameter = use.copy->changed_parameter()) {
+      return use.module->originals()->parameters()[*parameter].name;
+    }
+  }
+  return {};
+}
+
 void ReplicaContext::record_loss(at::Tensor total, at::Tensor count) {
   loss_ = std::move(total);
   count_ = std::move(count);
@@ -261,6 +270,9 @@ ReplicaResults ReplicaContext::finish_trial() {
     }
     for (std::size_t parameter = 0; parameter < originals.parameters().size(); ++parameter) {
       results.gradients.push_back(use.copy->take_gradient(parameter));
+      if (use.copy->was_rebound(parameter)) {
+        results.rebound.emplace_back(use.module, parameter);
+      }
     }
   }
   return results;

@@ -21,6 +21,8 @@ struct ReplicaResults {
   Tensors gradients;
   /// The wrapped modules' tensors whose copies it changed.
   Tensors changed;
+  /// The shared parameters that it called `set_data` on.
+  std::vector<std::pair<ReplicatedModule*, std::size_t>> rebound;
 };
 
 /// One replica while it runs, on its worker's thread: its random stream, the module copies that it
@@ -54,6 +56,8 @@ class ReplicaContext {
   bool is_in_own_buffer(std::span<const std::byte> memory) const;
   /// The name of a parameter of its copies that has some of this memory, or an empty string.
   std::string parameter_at(std::span<const std::byte> memory) const;
+  /// The name of a `ModuleReplica::changed_parameter`, or an empty string.
+  std::string changed_parameter() const;
 
   /// Both are float64 scalars.
   void record_loss(at::Tensor total, at::Tensor count);

@@ -4,6 +4,15 @@
 
 namespace detddp::detail {
 
+void report_written_parameter(Diagnostics& diagnostics, const std::string& name,
+                              std::string_view by) {
+  diagnostics.notify(
+      "written parameter",
+      concat("DetDDP: a replica wrote to the parameter \"", name, "\" with ", by,
+             ", and all replicas share it, so the result depends on the layout; "
+             "change weights between calls, or allow it with DetDDPOptions().combine"));
+}
+
 void SharedWrites::check(const WriteJournal& journal, const ReplicaContext& context) {
   const std::scoped_lock lock(mutex_);
   Diagnostics& diagnostics = context.module().runtime().diagnostics();
@@ -13,11 +22,7 @@ void SharedWrites::check(const WriteJournal& journal, const ReplicaContext& cont
     }
     const auto [entry, is_first] = written_.emplace(write.memory.data(), write.storage);
     if (const std::string name = context.parameter_at(write.memory); !name.empty()) {
-      diagnostics.notify(
-          "written parameter",
-          concat("DetDDP: a replica wrote to the parameter \"", name, "\" with ", write.by,
-                 ", and all replicas share it; change weights between calls, or allow "
-                 "it with DetDDPOptions().combine"));
+      report_written_parameter(diagnostics, name, write.by);
     } else if (write.is_statistic || (!is_first && entry->second == write.storage)) {
       diagnostics.notify(
           "shared write",

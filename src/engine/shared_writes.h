@@ -9,6 +9,9 @@
 
 namespace detddp::detail {
 
+void report_written_parameter(Diagnostics& diagnostics, const std::string& name,
+                              std::string_view by);
+
 /// Reports writes to tensors that belong to no replica, on which threads race and processes drift.
 /// Listening is slow, so a step does it only for the first call of each kind.
 class SharedWrites {

@@ -335,6 +335,7 @@ struct WithTeacher : nn::Module {
   WithTeacher() { teacher->weight.set_requires_grad(false); }
   at::Tensor forward(const at::Tensor& x) {
     teacher->weight.data().lerp_(student->weight.detach(), 0.25);
+    teacher->bias.set_data(teacher->bias.lerp(student->bias, 0.25).detach());
     return student(x) - teacher(x);
   }
 
@@ -352,6 +353,7 @@ TEST(CopyCheck, AParameterThatForwardWritesIsUpdatedOnceInAStep) {
     DetDDP ddp(job, make);
     EXPECT_TRUE(trains_like(job, ddp, plain));
     EXPECT_TRUE(close_to(ddp.module()->teacher->weight, plain->teacher->weight, 1e-5));
+    EXPECT_TRUE(close_to(ddp.module()->teacher->bias, plain->teacher->bias, 1e-5));
     EXPECT_EQ(notices.text, "");
     digests.insert(digest(*ddp.module()));
   }

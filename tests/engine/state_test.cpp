@@ -131,6 +131,26 @@ TEST(State, ACallbackMayWriteToAParameterThatHasARule) {
   EXPECT_TRUE(close_to(ddp.parameters().back(), before + 6, 1e-6));
 }
 
+TEST(State, AWriteToAParameterOnALaterStepIsReportedOrRefused) {
+  Notices notices;
+  const Job job(notices.of(layout(3, 1)));
+  DetDDP ddp(job, plain_net);
+  const auto step = [&](void (*write)(const at::Tensor&)) {
+    const auto [data, target] = random_examples(6);
+    ddp.forward_backward(scatter(job, data, target), [&](auto& replica, const Example& shard) {
+      write(replica->parameters().back());
+      return kClassify(replica, shard);
+    });
+  };
+  step([](const at::Tensor& /*bias*/) {});
+  EXPECT_TRUE(
+      refused([&] { step([](const at::Tensor& bias) { bias.set_data(bias.detach() + 1); }); },
+              {"wrote to the parameter \"2.bias\"", "combine"}));
+  EXPECT_EQ(notices.text, "");
+  step([](const at::Tensor& bias) { bias.data().add_(1); });
+  EXPECT_TRUE(mentions(notices.text, {"\"2.bias\" with data()", "combine"}));
+}
+
 TEST(State, WritesToTensorsThatBelongToNoReplicaAreReported) {
   const auto notices_of = [](std::int64_t threads, const auto& write) {
     Notices notices;
