@@ -12,6 +12,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -32,7 +33,7 @@ using ForwardShard = std::function<Tensors(const ReplicaBase&, const Tensors& in
 }  // namespace detail
 
 struct DetDDPOptions {
-  static constexpr std::int64_t kWhole = -1;
+  static constexpr std::int64_t kWhole = std::numeric_limits<std::int64_t>::min();
 
   /// Names the model's random streams. By default its number in order of construction.
   TORCH_ARG(std::optional<std::string>, name);

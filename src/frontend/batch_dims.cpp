@@ -1,5 +1,7 @@
 #include "frontend/batch_dims.h"
 
+#include <ATen/ATen.h>
+
 #include <algorithm>
 
 #include "support/error.h"
@@ -31,12 +33,21 @@ std::optional<std::int64_t> doubled_dim(const at::Tensor& once, const at::Tensor
   return twice.sizes().equals(sizes) ? std::optional(first - sizes.begin()) : std::nullopt;
 }
 
+// Whether the result for some rows twice over is the result for those rows, twice over. Random
+// layers make the answer no.
+bool keeps_samples_together(const at::Tensor& twice, std::int64_t dim) {
+  const Tensors halves = twice.to_dense().chunk(2, dim);
+  const double tolerance = twice.itemsize() == 2 ? 3e-2 : 1e-4;
+  return halves.size() < 2 ||
+         halves[0].allclose(halves[1], tolerance, tolerance, /*equal_nan=*/true);
+}
+
 }  // namespace
 
 BatchDims::BatchDims(const DetDDPOptions& options) : options_(options) {
   check_range("DetDDP: batch_dim", options.batch_dim(), 0, kLastDim);
   for (const std::int64_t dim : options.input_dims()) {
-    check_range("DetDDP: an entry of input_dims", dim, kWhole, kLastDim);
+    check_range("DetDDP: an entry of input_dims", dim == kWhole ? 0 : dim, 0, kLastDim);
   }
   for (const std::int64_t dim : options.output_dims()) {
     check_range("DetDDP: an entry of output_dims", dim, 0, kLastDim);
@@ -105,6 +116,23 @@ Dims BatchDims::of_outputs(const Tensors& outputs, std::int64_t rows,
   return inferred_.at(key);
 }
 
+// A sample's entries may not lie side by side, as after a view({-1, V}) of [T, B, V].
+void BatchDims::check_entries(const std::string& result, const at::Tensor& twice, std::int64_t dim,
+                              Diagnostics& diagnostics) const {
+  if (!global_view() && keeps_samples_together(twice, dim)) {
+    return;
+  }
+  const std::string problem =
+      concat(kForward, ": ", result,
+             ", and joining the replicas' may put them in another order than the module's; return "
+             "the batch as a dimension of its own, and reshape afterwards; only if each sample's "
+             "entries lie side by side, say so with DetDDPOptions().output_dims");
+  if (global_view() || dim != options_.batch_dim()) {
+    fail(problem);
+  }
+  diagnostics.notify("batch order", problem);
+}
+
 Dims BatchDims::infer(const Tensors& outputs, std::int64_t rows,
                       const std::optional<Tensors>& doubled, Diagnostics& diagnostics) const {
   Dims dims(outputs.size(), options_.batch_dim());
@@ -116,9 +144,13 @@ Dims BatchDims::infer(const Tensors& outputs, std::int64_t rows,
     const auto found = doubled && doubled->size() == outputs.size()
                            ? doubled_dim(output, (*doubled)[index])
                            : std::nullopt;
-    // With more than one entry for a sample, they may not lie side by side.
-    if (found && (!global_view() || output.size(*found) == rows)) {
+    if (found) {
       dims[index] = *found;
+      if (output.size(*found) != rows) {
+        check_entries(concat("result ", index, " has ", output.size(*found),
+                             " entries in dimension ", *found, " for ", rows, " samples"),
+                      (*doubled)[index], *found, diagnostics);
+      }
       continue;
     }
     const std::string problem =

@@ -34,6 +34,8 @@ class BatchDims {
                   c10::function_ref<std::optional<Tensors>()> doubled, Diagnostics& diagnostics);
 
  private:
+  void check_entries(const std::string& result, const at::Tensor& twice, std::int64_t dim,
+                     Diagnostics& diagnostics) const;
   Dims infer(const Tensors& outputs, std::int64_t rows, const std::optional<Tensors>& doubled,
              Diagnostics& diagnostics) const;
 

@@ -63,6 +63,25 @@ TEST(BatchDims, AResultWithoutABatchDimensionIsReportedOrRefusedUnlessDeclared) 
                       {"output_dims has 2 entries for 1"}));
 }
 
+TEST(BatchDims, AFlattenedResultIsJoinedOnlyIfItsOrderIsKept) {
+  Notices notices;
+  const Job job(notices.of(layout(3, 2)));
+  const at::Tensor input = torch::randn({6, 6, 5});
+  const auto result_of = [&](at::Tensor (*forward)(const at::Tensor&),
+                             const DetDDPOptions& options) {
+    return DetDDP(job, nn::Functional(forward), options).forward(input);
+  };
+  const auto flatten = [](const at::Tensor& x) { return x.reshape({-1, 5}); };
+  EXPECT_TRUE(same_bits(result_of(flatten, {}), flatten(input)));
+  EXPECT_TRUE(refused([&] { result_of(flatten, DetDDPOptions().batch_dim(1)); },
+                      {"12 entries in dimension 0 for 2 samples", "reshape afterwards"}));
+  EXPECT_EQ(notices.text, "");
+  result_of([](const at::Tensor& x) { return torch::cat({x, -x}); }, {});
+  EXPECT_TRUE(mentions(notices.text, {"4 entries", "another order"}));
+  EXPECT_TRUE(
+      refused([&] { result_of(flatten, DetDDPOptions().input_dims({-1})); }, {"input_dims", "-1"}));
+}
+
 TEST(BatchDims, AnArgumentCanGoToEveryReplicaWhole) {
   struct Product : nn::Module {
     static at::Tensor forward(const at::Tensor& table, const at::Tensor& x) { return x.mm(table); }
