@@ -15,7 +15,8 @@ Tensors recompute(std::function<Tensors(const Tensors&)> function, const Tensors
 
 /// Activation checkpointing: returns `function(inputs...)`, frees its activations, and calls it
 /// again in the backward pass, with the same random numbers, autocast mode and buffers. Buffers are
-/// updated once. The gradients are those of a plain call, also where no input requires one.
+/// updated once; outside a replica, only those written in place. The gradients are those of a plain
+/// call, also where no input requires one. It must not write to an input that requires a gradient.
 ///
 /// `function` returns a tensor, or a tuple or vector of tensors. It is kept until the backward
 /// pass, so it may capture its module by pointer or reference, but no local variable. On CPUs, the

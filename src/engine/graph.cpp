@@ -25,8 +25,13 @@ bool is_chain_to(const Node* node, at::TensorList leaves) {
 
 }  // namespace
 
-GraphSurvey survey_graph(at::TensorList roots) {
+GraphSurvey survey_graph(at::TensorList roots, at::TensorList ends) {
   GraphSurvey survey;
+  for (const at::Tensor& end : ends) {
+    if (end.defined() && end.grad_fn() != nullptr) {
+      survey.nodes.insert(end.grad_fn().get());
+    }
+  }
   std::vector<const Node*> pending;
   const auto reach = [&](const torch::autograd::Edge& edge) {
     Node* node = edge.function.get();

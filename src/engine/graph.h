@@ -19,7 +19,8 @@ struct GraphSurvey {
   torch::autograd::edge_list custom_functions;
 };
 
-GraphSurvey survey_graph(at::TensorList roots);
+/// It does not go past the tensors `ends`.
+GraphSurvey survey_graph(at::TensorList roots, at::TensorList ends = {});
 
 /// Tells the nodes that this thread makes from now on from all others.
 struct GraphStart {

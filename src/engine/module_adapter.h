@@ -69,6 +69,9 @@ class ModuleAdapter {
   virtual const std::vector<MemberBytes>& plain_members() const = 0;
   /// Whether a plain member holds a parameter here, and another or none in `copy`.
   virtual bool holds_other_parameters(const ModuleAdapter& copy) const = 0;
+  /// What the members that held a buffer at first hold now.
+  virtual std::vector<at::Tensor> buffer_members() const = 0;
+  virtual void set_buffer_members(const std::vector<at::Tensor>& values) = 0;
   /// Makes each member that was assigned to hold its registered buffer again.
   virtual std::vector<AssignedBuffer> take_assigned_buffers() = 0;
   /// Gives the copies the settings that have changed since the last call, such as a dropout rate.

@@ -60,6 +60,13 @@ ModuleReplica& ReplicaContext::copy_of(ReplicatedModule& module) {
   return copy;
 }
 
+std::vector<ModuleAdapter*> ReplicaContext::modules() const {
+  std::vector<ModuleAdapter*> modules;
+  std::ranges::transform(uses_, std::back_inserter(modules),
+                         [](const Use& use) { return &use.copy->module(); });
+  return modules;
+}
+
 std::string ReplicaContext::name_of(const at::Tensor& tensor) const {
   for (const Use& use : uses_) {
     const ParameterSet& originals = *use.module->originals();

@@ -50,6 +50,8 @@ class ReplicaContext {
 
   /// This replica's copy. The first use of a module makes it part of the step.
   ModuleReplica& copy_of(ReplicatedModule& module);
+  /// The copies that it has used so far.
+  std::vector<ModuleAdapter*> modules() const;
   /// The name of a parameter or buffer of this replica's copies, or an empty string.
   std::string name_of(const at::Tensor& tensor) const;
 

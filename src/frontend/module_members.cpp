@@ -92,6 +92,21 @@ ModuleMembers::ModuleMembers(const ModuleParts& parts) : parts_(&parts) {
   }
 }
 
+std::vector<at::Tensor> ModuleMembers::buffer_members() const {
+  std::vector<at::Tensor> values;
+  values.reserve(buffers_.size());
+  for (const BufferMember& buffer : buffers_) {
+    values.push_back(*buffer.member);
+  }
+  return values;
+}
+
+void ModuleMembers::set_buffer_members(const std::vector<at::Tensor>& values) const {
+  for (std::size_t index = 0; index < buffers_.size(); ++index) {
+    *buffers_[index].member = values[index];
+  }
+}
+
 std::vector<AssignedBuffer> ModuleMembers::take_assigned_buffers() const {
   std::vector<AssignedBuffer> assigned;
   for (const auto& [member, position] : buffers_) {

@@ -21,6 +21,8 @@ class ModuleMembers {
 
   // See `ModuleAdapter`.
   const std::vector<MemberBytes>& plain() const { return plain_; }
+  std::vector<at::Tensor> buffer_members() const;
+  void set_buffer_members(const std::vector<at::Tensor>& values) const;
   std::vector<AssignedBuffer> take_assigned_buffers() const;
 
  private:

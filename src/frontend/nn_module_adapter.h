@@ -36,6 +36,10 @@ class NnModuleAdapter final : public ModuleAdapter {
   bool holds_other_parameters(const ModuleAdapter& copy) const override {
     return members_.parameters() != static_cast<const NnModuleAdapter&>(copy).members_.parameters();
   }
+  std::vector<at::Tensor> buffer_members() const override { return members_.buffer_members(); }
+  void set_buffer_members(const std::vector<at::Tensor>& values) override {
+    members_.set_buffer_members(values);
+  }
   std::vector<AssignedBuffer> take_assigned_buffers() override {
     return members_.take_assigned_buffers();
   }

@@ -31,6 +31,68 @@ Tensors detached(at::TensorList tensors) {
   return copies;
 }
 
+// Each has a node of its own, at which the function's graph starts. They stay in the caller's
+// graph, for a side loss that the function stores.
+Tensors aliases(const Tensors& tensors) {
+  Tensors views;
+  for (const at::Tensor& tensor : tensors) {
+    views.push_back(!needs_gradient(tensor)           ? tensor
+                    : tensor.layout() == at::kStrided ? tensor.alias()
+                                                      : tensor.clone());
+  }
+  return views;
+}
+
+std::int64_t versions_of_trainable(Tensors tensors) {
+  std::erase_if(tensors, std::not_fn(needs_gradient));
+  return sum_of_versions(tensors);
+}
+
+// The caller's backward pass runs a leaf's hooks, so the one inside it must not.
+auto without_hooks(const Tensors& leaves) {
+  using Hooks = std::vector<std::unique_ptr<torch::autograd::FunctionPreHook>>;
+  std::vector<std::pair<Hooks*, Hooks>> taken;
+  for (const at::Tensor& leaf : leaves) {
+    if (Hooks& hooks = torch::autograd::impl::hooks(leaf); !hooks.empty()) {
+      taken.emplace_back(&hooks, std::exchange(hooks, {}));
+    }
+  }
+  return c10::make_scope_exit([taken = std::move(taken)]() mutable {
+    for (auto& [place, hooks] : taken) {
+      *place = std::move(hooks);
+    }
+  });
+}
+
+/// What the members that hold a replica's buffers hold at one moment.
+class BufferMembers {
+ public:
+  BufferMembers() {
+    if (const ReplicaContext* context = ReplicaContext::current()) {
+      for (ModuleAdapter* module : context->modules()) {
+        values_.emplace_back(module, module->buffer_members());
+      }
+    }
+  }
+
+  void restore() const {
+    for (const auto& [module, values] : values_) {
+      module->set_buffer_members(values);
+    }
+  }
+  /// The same members, as they are now.
+  BufferMembers present() const {
+    BufferMembers now = *this;
+    for (auto& [module, values] : now.values_) {
+      values = module->buffer_members();
+    }
+    return now;
+  }
+
+ private:
+  std::vector<std::pair<ModuleAdapter*, Tensors>> values_;
+};
+
 // On a GPU, reading the values would make the host wait.
 std::string digest_on_cpu(Tensors tensors) {
   const OperatorLog mute;
@@ -101,6 +163,7 @@ struct Recomputation : torch::CustomClassHolder {
   RandomState random;
   at::ThreadLocalState modes;
   WriteJournal writes;
+  BufferMembers members;
   /// Of the first call's thread, afterwards.
   std::uint64_t sequence_nr = 0;
   bool has_collectives = false;
@@ -121,8 +184,12 @@ Tensors Recomputation::backward(const Tensors& saved, const Tensors& gradients) 
   }
   ends.insert(ends.end(), leaves.begin(), leaves.end());
 
-  const auto redo = c10::make_scope_exit([present = writes.present()] { present.undo(); });
+  const auto redo = c10::make_scope_exit([bytes = writes.present(), held = members.present()] {
+    bytes.undo();
+    held.restore();
+  });
   writes.undo();
+  members.restore();
   // On another thread too, the new nodes must run before those of a captured tensor.
   while (at::sequence_number::peek() < sequence_nr) {
     at::sequence_number::get_and_increment();
@@ -133,7 +200,8 @@ Tensors Recomputation::backward(const Tensors& saved, const Tensors& gradients) 
   });
   if (digest_on_cpu(again) != digest_of_outputs) {
     fail("recompute: the function gave another result the second time, so its gradient would be ",
-         "wrong; it must not assign to members, and what it reads must not change before backward");
+         "wrong; it must not assign to plain members, and what it reads must not change before "
+         "backward");
   }
 
   std::erase_if(again, [](const at::Tensor& output) { return !output.defined(); });
@@ -152,6 +220,7 @@ Tensors Recomputation::backward(const Tensors& saved, const Tensors& gradients) 
   }
   Tensors trainable;
   std::ranges::copy_if(ends, std::back_inserter(trainable), needs_gradient);
+  const auto put_back = without_hooks(leaves);
   // Retained, since a captured tensor leads into a part of the caller's graph that has yet to run.
   Tensors found = torch::autograd::grad(roots, trainable, seeds, /*retain_graph=*/true,
                                         /*create_graph=*/false, /*allow_unused=*/true);
@@ -204,10 +273,16 @@ Tensors recompute(std::function<Tensors(const Tensors&)> function, const Tensors
     return function(inputs);
   }
   const auto state = c10::make_intrusive<Recomputation>(std::move(function), inputs);
-  const Tensors given = detached(inputs);
+  const Tensors given = aliases(inputs);
+  const std::int64_t versions = versions_of_trainable(inputs);
   {
     const OperatorListener::Scope scope(&state->writes);
     state->outputs = state->call(given);
+  }
+  if (versions_of_trainable(inputs) != versions) {
+    fail(
+        "recompute: the function wrote to an argument in place, as an in-place ReLU does, and the ",
+        "second call needs its old value; start with an operator that is not in place");
   }
   Tensors roots;
   std::ranges::copy_if(state->outputs, std::back_inserter(roots), needs_gradient);
@@ -215,16 +290,13 @@ Tensors recompute(std::function<Tensors(const Tensors&)> function, const Tensors
     return std::move(state->outputs);
   }
   state->digest_of_outputs = digest_on_cpu(state->outputs);
-  GraphSurvey graph = survey_graph(roots);
+  GraphSurvey graph = survey_graph(roots, given);
   if (ReplicaContext* context = ReplicaContext::current()) {
     // The caller's graph will not show these views.
     order_stored_views(graph, context->graph_start(), /*with_rebuilt=*/true);
   }
   state->sequence_nr = at::sequence_number::peek();
   state->leaves = std::move(graph.leaves);
-  std::erase_if(state->leaves, [&](const at::Tensor& leaf) {
-    return std::ranges::any_of(given, [&](const at::Tensor& input) { return input.is_same(leaf); });
-  });
 
   Tensors ends;
   for (const at::Tensor& input : inputs) {

@@ -160,6 +160,55 @@ TEST(Recompute, MatchesPlainLibTorchOnAnAwkwardFunction) {
                        gradient([](auto f, auto... x) { return f(x...); }), 1e-2));
 }
 
+TEST(Recompute, KeepsASideLossAndRunsAHookOnce) {
+  const auto gradients = [](const auto& call) {
+    const at::Tensor weight = torch::linspace(1, 2, 3).requires_grad_();
+    const at::Tensor input = torch::linspace(-1, 1, 3).requires_grad_();
+    weight.register_hook([](const at::Tensor& gradient) { return gradient / 2; });
+    at::Tensor side;
+    const auto block = [&](const at::Tensor& x) {
+      side = (x * weight).square().sum();
+      return (x * weight).tanh();
+    };
+    const at::Tensor output = call(block, input.sin());
+    (output.sum() + side).backward();
+    return torch::cat({weight.grad(), input.grad()});
+  };
+  EXPECT_TRUE(close_to(gradients([](auto f, auto x) { return recompute(f, x); }),
+                       gradients([](auto f, auto x) { return f(x); }), 1e-6));
+}
+
+struct AssignsInABlock : nn::Module {
+  at::Tensor forward(const at::Tensor& x) {
+    const auto block = [this](const at::Tensor& y) {
+      mean = mean.lerp(y.detach().mean(0), 0.5);
+      return layer(y - mean).tanh();
+    };
+    return recomputes ? recompute(block, recompute(block, x)) : block(block(x));
+  }
+
+  nn::Linear layer = register_module("layer", nn::Linear(kFeatures, kFeatures));
+  at::Tensor mean = register_buffer("mean", torch::zeros({kFeatures}));
+  bool recomputes = false;
+};
+
+TEST(Recompute, AssignsToABufferOnce) {
+  const auto train = [](bool recomputes) {
+    const Job job(layout(3, 2));
+    DetDDP ddp(
+        job, [] { return std::make_shared<AssignsInABlock>(); },
+        DetDDPOptions().combine("mean", Combine::Mean));
+    ddp.for_each_copy([&](AssignsInABlock& module) { module.recomputes = recomputes; });
+    const auto [data, target] = random_examples(9);
+    ddp.forward_backward(scatter(job, data, target), [](auto& replica, const Example& shard) {
+      return replica->forward(shard.data).mean();
+    });
+    ddp.forward(data).mean().backward();
+    return torch::cat({ddp.module()->mean, ddp.module()->layer->bias.grad()});
+  };
+  EXPECT_TRUE(close_to(train(true), train(false), 1e-6));
+}
+
 TEST(Recompute, RefusesAFunctionThatChangesAndASecondDerivative) {
   const at::Tensor weight = torch::ones({3}, torch::requires_grad());
   int calls = 0;
@@ -168,6 +217,8 @@ TEST(Recompute, RefusesAFunctionThatChangesAndASecondDerivative) {
   EXPECT_TRUE(refused(
       [&] { recompute([&] { return weight.sum(); }).backward({}, true, /*create_graph=*/true); },
       {"no second derivative"}));
+  EXPECT_TRUE(refused([&] { recompute([](const at::Tensor& x) { return x.relu_(); }, weight * 2); },
+                      {"wrote to an argument in place"}));
 }
 
 }  // namespace
