@@ -108,7 +108,8 @@ void read_store(Launch& launch, bool on_several_hosts) {
   if (!host || !port) {
     fail("Job: ", launch.processes, " processes were launched, but the variable ",
          host ? "MASTER_PORT" : "MASTER_ADDR",
-         " is not set; set MASTER_ADDR to the host of process 0, and MASTER_PORT to a free port");
+         " is not set; set MASTER_ADDR to the host of process 0, and MASTER_PORT to a free port; "
+         "to run each by itself, start it with `detddp run -n 1`");
   }
   launch.host = *host;
   launch.port = static_cast<std::uint16_t>(*port);
