@@ -94,9 +94,12 @@ void ChangeTracker::accept(c10::function_ref<void()> change) {
   const MemberSnapshot start(*module_);
   std::vector<std::pair<WeakTensor, std::int64_t>*> unwritten;
   for (std::optional<Checked>& last : checked_) {
-    for (std::size_t index = 0; last && index < last->versions.size(); ++index) {
-      if (!was_written(last->versions[index])) {
-        unwritten.push_back(&last->versions[index]);
+    if (!last) {
+      continue;
+    }
+    for (auto& entry : last->versions) {
+      if (!was_written(entry)) {
+        unwritten.push_back(&entry);
       }
     }
   }

@@ -51,7 +51,8 @@ std::span<const std::byte> object_bytes(const ModulePtr& module) {
   if (block == nullptr) {
     return {};
   }
-  return {static_cast<const std::byte*>(dynamic_cast<const void*>(module.get())),
+  const void* most_derived = dynamic_cast<const void*>(module.get());
+  return {static_cast<const std::byte*>(most_derived),
           block + malloc_usable_size(const_cast<std::byte*>(block))};
 }
 

@@ -42,8 +42,9 @@ TEST(BatchDims, TheGlobalViewGivesEveryProcessThePlainResultsAndGradients) {
   expect_an_lstms_state(DetDDPOptions().global_view(true));
   const Job job(layout(4, 1));
   DetDDP ddp(job, plain_net, DetDDPOptions().global_view(true));
-  EXPECT_TRUE(refused([&] { ddp.forward(torch::full({4, kFeatures}, job.process() * 1.0)); },
-                      {"process 1", "whole global batch", "SamplerOptions"}));
+  EXPECT_TRUE(
+      refused([&] { ddp.forward(torch::full({4, kFeatures}, static_cast<double>(job.process()))); },
+              {"process 1", "whole global batch", "SamplerOptions"}));
 }
 
 TEST(BatchDims, AResultWithoutABatchDimensionIsReportedOrRefusedUnlessDeclared) {

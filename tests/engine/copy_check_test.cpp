@@ -210,8 +210,10 @@ TEST(CopyCheck, EvaluateRunsTrialsOnlyIfACopyIsLikelyToDiffer) {
 }
 
 TEST(CopyCheck, StateInTheCallbackIsNotBlamedOnAResultThatTheModuleStores) {
-  struct Storing : Tempered {
+  struct Storing : nn::Module {
     at::Tensor forward(const at::Tensor& x) { return last = layer(x); }
+
+    nn::Linear layer = register_module("layer", nn::Linear(kFeatures, kFeatures));
     at::Tensor last;
   };
   for (const bool skips_trials : {true, false}) {

@@ -156,8 +156,8 @@ TEST(Recompute, MatchesPlainLibTorchOnAnAwkwardFunction) {
     (a.to(torch::kFloat).sum() + (b * captured).sum() + index).backward();
     return torch::cat({weight.grad().flatten(), torch::rand({4})});
   };
-  EXPECT_TRUE(close_to(gradient([](auto f, auto... x) { return recompute(f, x...); }),
-                       gradient([](auto f, auto... x) { return f(x...); }), 1e-2));
+  EXPECT_TRUE(close_to(gradient([](auto f, const auto&... x) { return recompute(f, x...); }),
+                       gradient([](auto f, const auto&... x) { return f(x...); }), 1e-2));
 }
 
 TEST(Recompute, KeepsASideLossAndRunsAHookOnce) {
@@ -174,8 +174,8 @@ TEST(Recompute, KeepsASideLossAndRunsAHookOnce) {
     (output.sum() + side).backward();
     return torch::cat({weight.grad(), input.grad()});
   };
-  EXPECT_TRUE(close_to(gradients([](auto f, auto x) { return recompute(f, x); }),
-                       gradients([](auto f, auto x) { return f(x); }), 1e-6));
+  EXPECT_TRUE(close_to(gradients([](auto f, const auto& x) { return recompute(f, x); }),
+                       gradients([](auto f, const auto& x) { return f(x); }), 1e-6));
 }
 
 struct AssignsInABlock : nn::Module {

@@ -77,7 +77,9 @@ std::vector<Rejection> rejections() {
   const auto sample = [](Images x) { return at::grid_sampler(x, x.slice(3, 0, 2), 0, 0, false); };
   const auto stretch = [](Images x) { return at::upsample_linear1d(x[0], {9000}, false); };
   const auto select = [](Images x) { return x.index_select(3, zero_indices({10})); };
-  const auto sort = [](Images x) { return std::get<0>(x.sort(std::optional(true), 1)).select(1, 1); };
+  const auto sort = [](Images x) {
+    return std::get<0>(x.sort(std::optional(true), 1)).select(1, 1);
+  };
   const auto reduce = [](Images x, const char* how) {
     return x.scatter_reduce(0, zero_indices(x.sizes()), x, how);
   };

@@ -257,11 +257,13 @@ std::string on_one_core(const std::string& intra_op_threads) {
 void start_helper(bool executes) {
   const std::string test = std::to_string(getppid());
   const std::string wait = "while kill -0 " + test + "; do sleep 1; done 2>/dev/null";
+  // NOLINTBEGIN(bugprone-command-processor): a user's helper is what is tested.
   if (executes) {
     require(std::system((wait + " &").c_str()) == 0, "the helper's start");
   } else if (fork() == 0) {
     _exit(std::system(wait.c_str()));
   }
+  // NOLINTEND(bugprone-command-processor)
 }
 
 std::string fault(const std::string& kind) {
