@@ -26,8 +26,9 @@ detddp_add_test_target(operator_sweep SOURCES portable/operator_sweep.cpp LIBRAR
 detddp_add_test_target(faulty_trainer SOURCES tool/faulty_trainer.cpp LIBRARIES test_support)
 detddp_add_test_target(golden_runs SOURCES golden/golden_runs.cpp LIBRARIES test_support)
 
+# ThreadSanitizer would see LibTorch's calls of memcpy and free, but not the atomics that order them.
 set(test_environment
-  "TSAN_OPTIONS=halt_on_error=1:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/sanitizers/thread.supp"
+  "TSAN_OPTIONS=halt_on_error=1:ignore_noninstrumented_modules=1:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/sanitizers/thread.supp"
   "LSAN_OPTIONS=print_suppressions=0:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/sanitizers/leak.supp")
 
 function(detddp_add_suite name program suite)
