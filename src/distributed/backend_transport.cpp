@@ -33,6 +33,17 @@ bool completes(const Work& work, milliseconds timeout) noexcept {
   }
 }
 
+// Under load, a SIGPIPE has ended a process despite SigpipeBlock. This is a handler and not
+// SIG_IGN, which the programs that this one starts would inherit.
+void survive_sigpipe() {
+  struct sigaction action{};
+  if (sigaction(SIGPIPE, nullptr, &action) == 0 && action.sa_handler == SIG_DFL) {
+    action.sa_handler = [](int /*signal*/) {};
+    action.sa_flags = SA_RESTART;
+    sigaction(SIGPIPE, &action, nullptr);
+  }
+}
+
 class BackendTransport final : public Transport {
  public:
   BackendTransport(c10::intrusive_ptr<c10d::Backend> backend, milliseconds timeout)
@@ -149,6 +160,7 @@ class BackendTransport final : public Transport {
 
 std::unique_ptr<Transport> make_backend_transport(c10::intrusive_ptr<c10d::Backend> backend,
                                                   milliseconds timeout) {
+  survive_sigpipe();
   return std::make_unique<BackendTransport>(std::move(backend), timeout);
 }
 
