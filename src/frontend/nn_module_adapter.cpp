@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/member_snapshot.h"
 #include "support/error.h"
 
 namespace detddp::detail {
@@ -102,8 +103,7 @@ void NnModuleAdapter::check_structure() const {
   for (std::size_t index = 0; index < structure_.size(); ++index) {
     const auto& [name, module] = parts_.modules[index];
     if (structure_of(*module) != structure_[index]) {
-      fail("DetDDP: a submodule or parameter of ",
-           name.empty() ? "the module" : concat('"', name, '"'),
+      fail("DetDDP: a submodule or parameter of ", submodule(name),
            " was added, removed or replaced after wrapping; wrap the changed module anew");
     }
   }
