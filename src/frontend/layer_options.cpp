@@ -23,10 +23,11 @@ std::optional<LayerOptions> options_as(const Module& module) {
   if (layer == nullptr) {
     return std::nullopt;
   }
-  return LayerOptions{
-      std::as_bytes(std::span(&options_in(*layer), 1)), [](const Module& from, Module& to) {
-        options_in(dynamic_cast<Layer&>(to)) = options_in(dynamic_cast<const Layer&>(from));
-      }};
+  return LayerOptions{std::as_bytes(std::span(&options_in(*layer), 1)),
+                      std::as_bytes(std::span(layer, 1)), [](const Module& from, Module& to) {
+                        options_in(dynamic_cast<Layer&>(to)) =
+                            options_in(dynamic_cast<const Layer&>(from));
+                      }};
 }
 
 template <typename... Holders>

@@ -14,6 +14,8 @@ struct LayerOptions {
   static std::optional<LayerOptions> of(const torch::nn::Module& module);
 
   std::span<const std::byte> bytes;
+  /// Those of the LibTorch layer around them.
+  std::span<const std::byte> layer;
   /// Both modules have the type of this one.
   void (*copy)(const torch::nn::Module& from, torch::nn::Module& to);
 };

@@ -9,6 +9,7 @@
 
 #include "frontend/layer_options.h"
 #include "frontend/object_bytes.h"
+#include "support/dense.h"
 
 namespace detddp::detail {
 namespace {
@@ -75,10 +76,18 @@ ModuleMembers::ModuleMembers(const ModuleParts& parts) : parts_(&parts) {
       continue;
     }
     std::vector<Bytes> followed{base_class_bytes(*module)};
+    Bytes searched = is_user_code(*module) ? object : Bytes();
     if (const auto options = LayerOptions::of(*module)) {
       followed.push_back(options->bytes);
+      searched = searched.empty() ? options->layer : searched;
     }
-    for_each_word(object, [&](const std::byte* word, const void* value) {
+    // Bytes that were never written, as in an empty optional or past the object's end, may hold the
+    // address of a freed tensor that a new one now has.
+    for_each_word(searched, [&](const std::byte* word, const void* value) {
+      if (std::ranges::any_of(followed,
+                              [&](Bytes part) { return overlap(part, {word, sizeof(value)}); })) {
+        return;
+      }
       if (const auto buffer = buffers.find(value); buffer != buffers.end()) {
         buffers_.push_back(
             {reinterpret_cast<at::Tensor*>(const_cast<std::byte*>(word)), buffer->second});

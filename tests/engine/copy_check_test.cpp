@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "frontend/object_bytes.h"
 #include "support/programs.h"
 #include "support/reference.h"
 
@@ -20,6 +21,30 @@ struct Tempered : nn::Module {
 };
 
 std::shared_ptr<Tempered> make_tempered() { return std::make_shared<Tempered>(); }
+
+TEST(CopyCheck, AStaleAddressOnTheHeapIsNotTakenForAMember) {
+  nn::Sequential net = noisy_net();
+  const void* const address = net->parameters().front().unsafeGetTensorImpl();
+  const auto plant = [&](const void* unused) {
+    std::memcpy(const_cast<void*>(unused), static_cast<const void*>(&address), sizeof(address));
+  };
+  // In the storage of an empty optional, and past an object's end where malloc has left room.
+  auto& norm = *net[2]->as<nn::BatchNorm1d>();
+  norm.options.momentum(std::nullopt);
+  plant(&norm.options.momentum());
+  if (const auto bytes = detail::object_bytes(net.ptr()); bytes.size() > sizeof(*net)) {
+    plant(bytes.last(sizeof(address)).data());
+  }
+  const Job job(layout(3, 1));
+  DetDDP ddp(job, net);
+  const auto [data, target] = random_examples(6);
+  int calls = 0;
+  ddp.forward_backward(scatter(job, data, target), [&](auto& replica, const Example& shard) {
+    ++calls;
+    return kClassify(replica, shard);
+  });
+  EXPECT_EQ(calls, 3);
+}
 
 TEST(CopyCheck, AMemberThatChangesLaterMakesReplicasRunOnTheModule) {
   using Change = void (*)(Tempered&);
