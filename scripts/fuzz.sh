@@ -14,7 +14,7 @@ cp tests/fixtures/*.jsonl build-fuzz/traces/
 clang++-22 -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
   --target="$target" --gcc-toolchain="$env" --sysroot="$env/$target/sysroot" \
   -DDETDDP_SOURCE_DIR="\"$PWD\"" -Iinclude -Isrc -Itests -isystem "$env/include" \
-  tests/fuzz/{target,readers}.cpp src/checkpoint/read_snapshot.cpp src/cli/trace_{reader,diff,report}.cpp \
+  tests/fuzz/{target,readers}.cpp src/checkpoint/safetensors_file.cpp src/cli/trace_{reader,diff,report}.cpp \
   build/src/libdetddp.a -L"$env/lib" -Wl,-rpath,"$env/lib" -ltorch_cpu -lc10 -lhwy -o build-fuzz/fuzz
 
 options=(-max_total_time="$seconds" -max_len=16384 -timeout=10 -artifact_prefix=build-fuzz/ -verbosity=0
