@@ -11,9 +11,20 @@
 namespace detddp::detail {
 
 inline constexpr std::int64_t kCheckpointFormat = 1;
+inline constexpr std::uint64_t kMaxHeaderBytes = std::uint64_t{64} << 20;
+inline constexpr std::uint64_t kMaxCheckpointBytes = std::uint64_t{1} << 40;
+/// The most that is copied at once on the way to or from a file.
+inline constexpr std::uint64_t kChunkBytes = std::uint64_t{4} << 20;
+
 inline constexpr const char* kMetadataKey = "__metadata__";
 inline constexpr const char* kFormatKey = "detddp.format";
 inline constexpr const char* kChecksumKey = "detddp.checksum";
+/// Before the name of a tensor that is stored as bytes, since safetensors lacks its dtype.
+inline constexpr const char* kTypePrefix = "detddp.dtype/";
+/// Before a later name of a tied weight. The value is the name that it is stored under.
+inline constexpr std::string_view kTiePrefix = "tied/";
+/// What a `CheckpointFolder` ranks the file by.
+inline constexpr const char* kMetricKey = "folder/metric";
 
 /// The header starts with this and the checksum's digits, which count as zeros in the checksum.
 inline constexpr std::string_view kHeaderStart = R"({"__metadata__":{"detddp.checksum":")";
@@ -30,6 +41,7 @@ inline constexpr auto kStoredTypes = std::to_array<StoredType>({{"F64", c10::kDo
                                                                 {"BF16", c10::kBFloat16},
                                                                 {"F8_E4M3", c10::kFloat8_e4m3fn},
                                                                 {"F8_E5M2", c10::kFloat8_e5m2},
+                                                                {"F8_E8M0", c10::kFloat8_e8m0fnu},
                                                                 {"C64", c10::kComplexFloat},
                                                                 {"I64", c10::kLong},
                                                                 {"I32", c10::kInt},

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <vector>
@@ -20,22 +21,30 @@ using Written = std::pair<std::string, at::Tensor>;
 std::string header_of(const Snapshot& snapshot, const std::vector<Written>& entries) {
   Json metadata = snapshot.values;
   metadata[kFormatKey] = std::to_string(kCheckpointFormat);
-  // Joined by hand, so that the checksum comes first and the tensors in the order of their bytes.
-  std::string header =
-      concat(kHeaderStart, std::string(kChecksumDigits, '0'), "\",", metadata.dump().substr(1));
+  std::string tensors;
   std::uint64_t offset = 0;
   for (const auto& [name, tensor] : entries) {
-    const auto* stored = std::ranges::find(kStoredTypes, tensor.scalar_type(), &StoredType::type);
-    if (stored == kStoredTypes.end()) {
-      fail("safetensors has no dtype for \"", name, "\", which is ", tensor.scalar_type(),
-           "; convert it to another");
+    if (tensor.is_quantized() || tensor.layout() != at::kStrided || tensor.is_nested()) {
+      fail("\"", name, "\" is a ", tensor.toString(),
+           ", which a checkpoint cannot hold; keep it dense, or add its plain parts");
     }
-    const Json entry = {{"dtype", stored->name},
-                        {"shape", tensor.sizes().vec()},
-                        {"data_offsets", {offset, offset + tensor.nbytes()}}};
-    header += "," + Json(name).dump() + ":" + entry.dump();
+    Json entry = {{"dtype", "U8"},
+                  {"shape", tensor.sizes().vec()},
+                  {"data_offsets", {offset, offset + tensor.nbytes()}}};
+    if (const auto* stored =
+            std::ranges::find(kStoredTypes, tensor.scalar_type(), &StoredType::type);
+        stored != kStoredTypes.end()) {
+      entry["dtype"] = stored->name;
+    } else {
+      entry["shape"].push_back(tensor.itemsize());
+      metadata[kTypePrefix + name] = c10::toString(tensor.scalar_type());
+    }
+    tensors += "," + Json(name).dump() + ":" + entry.dump();
     offset += tensor.nbytes();
   }
+  // Joined by hand, so that the checksum comes first and the tensors in the order of their bytes.
+  std::string header = concat(kHeaderStart, std::string(kChecksumDigits, '0'), "\",",
+                              metadata.dump().substr(1), tensors);
   header += "}";
   header.resize((header.size() + 7) / 8 * 8, ' ');
   if (header.size() > kMaxHeaderBytes || 8 + header.size() + offset > kMaxCheckpointBytes) {
@@ -43,6 +52,21 @@ std::string header_of(const Snapshot& snapshot, const std::vector<Written>& entr
          " bytes and one of ", header.size(), "; split it into several");
   }
   return header;
+}
+
+// Visits the bytes in row-major order. A tensor on a GPU or with other strides is copied in pieces.
+void for_each_chunk(const at::Tensor& tensor,
+                    c10::function_ref<void(std::span<const std::byte>)> visit) {
+  if (tensor.nbytes() <= kChunkBytes) {
+    const at::Tensor dense = row_major(tensor);
+    visit(elements<const std::byte>(dense));
+    return;
+  }
+  const auto sizes = tensor.sizes();
+  const auto* const outer = std::ranges::find_if(sizes, [](std::int64_t size) { return size > 1; });
+  for (const at::Tensor& half : tensor.detach().chunk(2, outer - sizes.begin())) {
+    for_each_chunk(half, visit);
+  }
 }
 
 void write_content(const File& file, const std::string& header,
@@ -56,8 +80,7 @@ void write_content(const File& file, const std::string& header,
   put(std::as_bytes(std::span(&header_size, 1)));
   put(std::as_bytes(std::span(header)));
   for (const Written& entry : entries) {
-    const at::Tensor dense = row_major(entry.second);
-    put(elements<const std::byte>(dense));
+    for_each_chunk(entry.second, put);
   }
   const std::string digits = checksum.hex();
   file.seek(sizeof(header_size) + kHeaderStart.size());
@@ -77,6 +100,29 @@ fs::path target_of(const fs::path& path) {
 }
 
 }  // namespace
+
+void check_writable(const fs::path& path) {
+  std::error_code error;
+  try {
+    fs::path partial = target_of(path).string() + ".partial";
+    if (!fs::exists(partial) || faccessat(AT_FDCWD, partial.c_str(), W_OK, AT_EACCESS) == 0) {
+      while (!fs::exists(partial.parent_path())) {
+        partial = partial.parent_path();
+      }
+      std::string probe = partial.parent_path() / ".detddp-XXXXXX";
+      if (const int descriptor = mkostemp(probe.data(), O_CLOEXEC); descriptor >= 0) {
+        close(descriptor);
+        fs::remove(probe);
+        return;
+      }
+    }
+    error.assign(errno, std::generic_category());
+  } catch (const fs::filesystem_error& failure) {
+    error = failure.code();
+  }
+  fail("cannot write ", path.string(), ": ", error.message(),
+       "; check the path and its permissions");
+}
 
 void write_snapshot(const fs::path& path, const Snapshot& snapshot) {
   // Widest elements first, so that every tensor is aligned for a reader that maps the file.
