@@ -4,6 +4,7 @@
 #include <detddp/ddp_base.h>
 #include <detddp/generator.h>
 #include <detddp/job.h>
+#include <detddp/weights.h>
 
 #include <cstdint>
 #include <filesystem>
@@ -76,10 +77,5 @@ class Checkpoint {
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };
-
-/// Loads only the weights and buffers that were added to a checkpoint as `name`. It needs no `Job`.
-/// Throws `Error`, and changes nothing, unless the file is whole and has all of the module's.
-void load_weights(torch::nn::Module& module, const std::filesystem::path& file,
-                  const std::string& name = "");
 
 }  // namespace detddp

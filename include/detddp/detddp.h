@@ -18,3 +18,4 @@
 #include <detddp/replica.h>
 #include <detddp/sampler.h>
 #include <detddp/stop_signal.h>
+#include <detddp/weights.h>

@@ -309,12 +309,4 @@ bool Checkpoint::resume(const std::filesystem::path& file) {
   return parts_->load(file, /*may_be_absent=*/true);
 }
 
-void load_weights(torch::nn::Module& module, const std::filesystem::path& file,
-                  const std::string& name) {
-  Archive archive(detail::read_snapshot(file), file.string());
-  detail::WeightNames names;
-  archive_weights(archive, module, name, names);
-  archive.commit();
-}
-
 }  // namespace detddp

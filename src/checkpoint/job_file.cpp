@@ -47,6 +47,11 @@ std::filesystem::path place_to_save(const std::filesystem::path& file) {
                 : file;
 }
 
+std::filesystem::path place_to_read(const std::filesystem::path& file) {
+  const std::filesystem::path saved = place_to_save(file);
+  return std::filesystem::is_regular_file(saved) ? saved : file;
+}
+
 void together(ProcessGroup& group, const char* what, c10::function_ref<void()> work) {
   std::string problem;
   try {
@@ -65,13 +70,8 @@ std::optional<Snapshot> read_together(ProcessGroup& group, const std::filesystem
                                       bool may_be_absent) {
   std::optional<Snapshot> snapshot;
   together(group, kLoad, [&] {
-    if (group.process() != 0) {
-      return;
-    }
-    if (const std::filesystem::path saved = place_to_save(file); std::filesystem::exists(saved)) {
-      snapshot = read_snapshot(saved);
-    } else if (!may_be_absent) {
-      snapshot = read_snapshot(file);
+    if (group.process() == 0 && (!may_be_absent || std::filesystem::exists(place_to_save(file)))) {
+      snapshot = read_snapshot(place_to_read(file));
     }
   });
   if (group.alone()) {

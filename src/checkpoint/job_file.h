@@ -14,6 +14,8 @@ namespace detddp::detail {
 
 /// `file`, unless DETDDP_CHECKPOINT_FOLDER keeps a trial run away from the user's checkpoints.
 std::filesystem::path place_to_save(const std::filesystem::path& file);
+/// Likewise, but `file` itself if the trial run has not saved one.
+std::filesystem::path place_to_read(const std::filesystem::path& file);
 
 /// Every process calls it. If `work` throws in any, all throw `Error` with the first one's message.
 void together(ProcessGroup& group, const char* what, c10::function_ref<void()> work);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <detddp/adapters.h>
+#include <detddp/error.h>
 #include <torch/nn/module.h>
 #include <torch/nn/pimpl.h>
 
@@ -66,5 +67,25 @@ template <typename Module>
 struct ModelOf<std::shared_ptr<Module>> {
   using type = Module;
 };
+
+/// What refers to a module without being one.
+template <typename T>
+concept ModuleHandle =
+    Holder<T> || Adapted<T> ||
+    (std::copyable<T> && std::derived_from<typename T::element_type, torch::nn::Module>) ||
+    requires(const T& ddp) { ddp.module(), ddp.steps(); };
+
+template <ModuleHandle T>
+std::shared_ptr<torch::nn::Module> shared_module(const T& handle) {
+  if constexpr (requires { handle.module(), handle.steps(); }) {
+    return shared_module(handle.module());
+  } else {
+    auto module = ModelTraits<typename ModelOf<T>::type>::module_of(handle);
+    if (!module) {
+      throw Error("the module is an empty holder or a null pointer; construct it first");
+    }
+    return module;
+  }
+}
 
 }  // namespace detddp::detail
