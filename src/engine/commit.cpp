@@ -70,6 +70,11 @@ void commit(StepResult result) {
   const StepOptions& options = result.options;
   ReplicatedModule& called = *result.modules.front().module;
 
+  if (options.gradients) {
+    for (const auto& [module, gradients, buffers] : result.modules) {
+      module->note_backward(gradients);
+    }
+  }
   Tensors written;
   if (const auto divisor = options.loss_divisor) {
     std::vector<ModuleGradients> summed;

@@ -242,6 +242,16 @@ void ReplicatedModule::advance(bool training) {
   entry_->has_advanced |= training;
 }
 
+void ReplicatedModule::note_backward(const Tensors& gradients) {
+  for (std::size_t index = 0; index < history_.size(); ++index) {
+    ParameterHistory& history = history_[index];
+    history.note_backward(originals_->parameters()[index].tensor,
+                          !gradients.empty() && gradients[index].defined());
+    // Also a model that is trained only inside another's callbacks.
+    entry_->has_advanced |= history.had_gradient || history.was_ever_stepped;
+  }
+}
+
 void ReplicatedModule::add_processes_to_recipe() {
   Trace* trace = runtime_->diagnostics().trace();
   if (!std::exchange(depends_on_processes_, true) && trace != nullptr) {

@@ -18,6 +18,7 @@
 #include "engine/eval_mode.h"
 #include "engine/gradient_sync.h"
 #include "engine/module_replica.h"
+#include "engine/parameter_history.h"
 #include "engine/step_trace.h"
 #include "runtime/runtime.h"
 
@@ -85,6 +86,8 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   void begin_step(bool eval_mode);
   const std::vector<bool>& modes_in_step() const { return modes_in_step_; }
   void end_step();
+  /// Gives each buffer what was assigned to its member on the wrapped module.
+  void adopt_assigned_buffers();
   /// Calls `change` on the wrapped module and on each copy.
   void for_each_copy(c10::function_ref<void(ModuleAdapter&)> change);
 
@@ -112,6 +115,11 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   /// From a checkpoint.
   void restore(StreamPosition position, bool depends_on_processes);
 
+  /// By parameter.
+  std::vector<ParameterHistory>& history() { return history_; }
+  /// Before a step writes `gradients`, which are by parameter or none.
+  void note_backward(const Tensors& gradients);
+
   /// Of the last step that had a loss, or of the last accumulation.
   Metrics& metrics() { return metrics_; }
   /// Has a value while `accumulate` runs.
@@ -127,7 +135,6 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   ReplicatedModule(std::shared_ptr<Runtime> runtime, std::unique_ptr<ModuleAdapter> module,
                    const ModuleOptions& options);
   void accept(c10::function_ref<void()> change);
-  void adopt_assigned_buffers();
   void broadcast_weights();
   void make_copies(const Generator& stream);
 
@@ -148,6 +155,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
 
   StreamPosition position_;
   bool depends_on_processes_ = false;
+  std::vector<ParameterHistory> history_{originals_->parameters().size()};
   Metrics metrics_;
   std::optional<Accumulation> accumulation_;
 };

@@ -192,7 +192,7 @@ Tensors SavedForward::backward(const Tensors& gradients, bool keep_graph) {
   // In the caller's scale again: whatever made an input may be a wrapped model too.
   Tensors results = take_input_gradients(1 / fraction);
   // These go to the caller's graph, in which the parameters may have other uses too.
-  Tensors of_parameters = std::exchange(result.modules.front().gradients, {});
+  Tensors of_parameters = result.modules.front().gradients;
   commit(std::move(result));
   for (const std::size_t parameter : trainable_parameters) {
     results.push_back(std::move(of_parameters[parameter]));
