@@ -21,10 +21,10 @@ class RngRegistry {
   struct Entry {
     std::string name;
     std::weak_ptr<void> owner;
-    /// Whether its streams have a position that a checkpoint would need.
+    /// Whether it has state that a checkpoint would need.
     bool has_advanced = false;
   };
-  /// A kind, "model" or "loader", and a name.
+  /// A kind, such as "model" or "loader", and a name.
   using Key = std::pair<std::string, std::string>;
 
   explicit RngRegistry(std::uint64_t seed) : seed_(seed), main_(generator("main")) {}
