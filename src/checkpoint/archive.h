@@ -1,10 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <type_traits>
-#include <vector>
 
 #include "checkpoint/snapshot_file.h"
 #include "support/numbers.h"
@@ -16,11 +16,17 @@ namespace detddp::detail {
 class Archive {
  public:
   /// For saving.
-  Archive() = default;
-  /// For loading. `file` is for messages.
-  Archive(Snapshot snapshot, std::string file);
+  explicit Archive(Snapshot start) : snapshot_(std::move(start)) {}
+  /// For loading. `file` is for messages, and `device` takes what was saved from a GPU.
+  Archive(Snapshot snapshot, std::string file, c10::Device device);
 
   bool loading() const { return file_.has_value(); }
+
+  /// Whether an optional key is there. While saving, that is `is_saved`.
+  bool has(const std::string& key, bool is_saved = false) const;
+  /// While loading: a text that has not been taken, or an empty one.
+  std::string peek(const std::string& key) const;
+  std::size_t keys_left() const { return snapshot_.values.size() + snapshot_.tensors.size(); }
 
   // While saving, these store `value` and return it. While loading, they return the stored one.
 
@@ -42,11 +48,20 @@ class Archive {
     }
   }
 
+  /// As a tensor, since the header holds only UTF-8.
+  std::string serialize_bytes(const std::string& key, const std::string& value);
+  /// Of a list, each of whose items has a key.
+  std::size_t serialize_length(const std::string& key, std::size_t length);
+  /// Keeps the tensor's strides, which can change bits, and whether it was on a GPU.
+  at::Tensor serialize_placed(const std::string& key, const at::Tensor& value);
+  /// Likewise, but it only refers to a tensor that is stored already.
+  at::Tensor serialize_shared(const std::string& key, const at::Tensor& value);
+
   /// Stores a fact, or refuses a file that has another.
   void require(const std::string& key, const std::string& value);
-  /// Stores a dense tensor, or restores it in place.
-  void weights(const std::string& key, const at::Tensor& tensor);
-  void on_commit(std::function<void()> change);
+
+  enum class Order : std::uint8_t { Early, Normal };
+  void on_commit(std::function<void()> change, Order order = Order::Normal);
 
   [[noreturn]] void refuse(const std::string& why) const;
   /// Refuses a file that holds something that was not asked for.
@@ -57,10 +72,15 @@ class Archive {
 
  private:
   at::Tensor serialize_dense(const std::string& key, const at::Tensor& value);
+  at::Tensor place(const std::string& key, at::Tensor value);
 
   Snapshot snapshot_;
   std::optional<std::string> file_;
-  std::vector<std::function<void()>> changes_;
+  c10::Device device_ = c10::kCPU;
+  /// While saving, each tensor's first key. While loading, the tensors that were taken.
+  std::map<const void*, std::string> keys_;
+  std::map<std::string, at::Tensor> taken_;
+  std::multimap<Order, std::function<void()>> changes_;
 };
 
 }  // namespace detddp::detail

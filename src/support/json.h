@@ -1,5 +1,8 @@
 #pragma once
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -31,6 +34,24 @@ inline std::optional<Json> parse_object(std::string_view text) {
   }
   Json value = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   return value.is_object() ? std::optional(std::move(value)) : std::nullopt;
+}
+
+/// `text` if it is UTF-8. Otherwise each of its bytes above 127 is written as \xNN.
+inline std::string as_utf8(const std::string& text) {
+  const auto is_high = [](char c) { return static_cast<unsigned char>(c) > 127; };
+  const auto dumped = [&](Json::error_handler_t on_error) {
+    return Json(text).dump(-1, ' ', false, on_error);
+  };
+  if (std::ranges::none_of(text, is_high) ||
+      dumped(Json::error_handler_t::ignore) == dumped(Json::error_handler_t::replace)) {
+    return text;
+  }
+  std::string escaped;
+  for (const char c : text) {
+    escaped +=
+        is_high(c) ? fmt::format("\\x{:02x}", static_cast<unsigned char>(c)) : std::string(1, c);
+  }
+  return escaped;
 }
 
 /// On one line. Bytes that are not UTF-8 become U+FFFD.
