@@ -1,8 +1,10 @@
+#include <c10/util/Type.h>
 #include <detddp/digest.h>
 
 #include <bit>
 
 #include "optim/optimizer_state.h"
+#include "support/error.h"
 #include "trace/hasher.h"
 
 namespace detddp {
@@ -33,7 +35,12 @@ void hash_state(Hasher& hasher, const Value& value) {
 }  // namespace
 
 std::string digest(const torch::nn::Module& module, const torch::optim::Optimizer& optimizer) {
-  const detail::OptimizerKind& kind = detail::kind_of(optimizer, "digest");
+  const detail::OptimizerKind* kind = detail::find_kind(optimizer);
+  if (kind == nullptr) {
+    detail::fail(
+        "digest: ", c10::demangle(typeid(optimizer).name()),
+        " is not one of LibTorch's optimizers, so its state is unknown; pass its tensors yourself");
+  }
   Hasher hasher;
   hasher.module(module);
   for (const auto& group : optimizer.param_groups()) {
@@ -43,7 +50,7 @@ std::string digest(const torch::nn::Module& module, const torch::optim::Optimize
         hasher.text("none");
         continue;
       }
-      for (const detail::OptimizerField& field : kind.state(*state->second)) {
+      for (const detail::OptimizerField& field : kind->state(*state->second)) {
         hasher.text(field.name);
         std::visit([&](const auto* value) { hash_state(hasher, *value); }, field.value);
       }

@@ -68,32 +68,27 @@ OptimizerFields fields_as(Base& object) {
   return fields(static_cast<Type&>(object));
 }
 
-template <typename Options, typename State>
+template <typename Optimizer, typename Options, typename State>
 std::pair<const std::type_index, OptimizerKind> kind(const char* name) {
   return {
       typeid(Options),
-      {name, fields_as<Options>, fields_as<State>,
+      {name, &typeid(Optimizer), &typeid(State), fields_as<Options>, fields_as<State>,
        []() -> std::unique_ptr<optim::OptimizerParamState> { return std::make_unique<State>(); }}};
 }
 
 }  // namespace
 
-const OptimizerKind& kind_of(const optim::Optimizer& optimizer, std::string_view who) {
+const OptimizerKind* find_kind(const optim::Optimizer& optimizer) {
   static const std::map<std::type_index, OptimizerKind> kinds = {
-      kind<optim::SGDOptions, optim::SGDParamState>("SGD"),
-      kind<optim::AdamOptions, optim::AdamParamState>("Adam"),
-      kind<optim::AdamWOptions, optim::AdamWParamState>("AdamW"),
-      kind<optim::RMSpropOptions, optim::RMSpropParamState>("RMSprop"),
-      kind<optim::AdagradOptions, optim::AdagradParamState>("Adagrad"),
-      kind<optim::LBFGSOptions, optim::LBFGSParamState>("LBFGS")};
+      kind<optim::SGD, optim::SGDOptions, optim::SGDParamState>("SGD"),
+      kind<optim::Adam, optim::AdamOptions, optim::AdamParamState>("Adam"),
+      kind<optim::AdamW, optim::AdamWOptions, optim::AdamWParamState>("AdamW"),
+      kind<optim::RMSprop, optim::RMSpropOptions, optim::RMSpropParamState>("RMSprop"),
+      kind<optim::Adagrad, optim::AdagradOptions, optim::AdagradParamState>("Adagrad"),
+      kind<optim::LBFGS, optim::LBFGSOptions, optim::LBFGSParamState>("LBFGS")};
   const optim::OptimizerOptions& defaults = optimizer.defaults();
   const auto found = kinds.find(typeid(defaults));
-  if (found == kinds.end()) {
-    fail(
-        who, ": ", c10::demangle(typeid(optimizer).name()),
-        " is not one of LibTorch's optimizers, so its state is unknown; pass its tensors yourself");
-  }
-  return found->second;
+  return found != kinds.end() ? &found->second : nullptr;
 }
 
 }  // namespace detddp::detail

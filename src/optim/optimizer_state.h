@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <tuple>
+#include <typeinfo>
 #include <variant>
 #include <vector>
 
@@ -29,13 +30,14 @@ using OptimizerFields = std::vector<OptimizerField>;
 
 struct OptimizerKind {
   const char* name;
+  const std::type_info* optimizer_type;
+  const std::type_info* state_type;
   OptimizerFields (*options)(torch::optim::OptimizerOptions&);
   OptimizerFields (*state)(torch::optim::OptimizerParamState&);
   std::unique_ptr<torch::optim::OptimizerParamState> (*make_state)();
 };
 
-/// Throws `Error`, on behalf of `who`, unless the optimizer is one of LibTorch's or derives from
-/// one.
-const OptimizerKind& kind_of(const torch::optim::Optimizer& optimizer, std::string_view who);
+/// By the type of its options. Null unless they are those of one of LibTorch's optimizers.
+const OptimizerKind* find_kind(const torch::optim::Optimizer& optimizer);
 
 }  // namespace detddp::detail
