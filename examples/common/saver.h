@@ -20,10 +20,11 @@ class Saver {
       return;
     }
     stop_.emplace(job);
+    checkpoint_.check_writable(*flags.checkpoint);
     if (checkpoint_.resume(*flags.checkpoint)) {
       say(job, "resumed from " + *flags.checkpoint);
     } else {
-      save();  // Finds a path that cannot be written before any work is done.
+      save();  // Finds a full disk before any work is done.
     }
   }
 

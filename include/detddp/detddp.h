@@ -10,12 +10,16 @@
 #include <detddp/digest.h>
 #include <detddp/error.h>
 #include <detddp/generator.h>
+#include <detddp/grad_scaler.h>
 #include <detddp/job.h>
 #include <detddp/loss.h>
+#include <detddp/lr_scheduler.h>
 #include <detddp/metrics.h>
+#include <detddp/optimizer_adapter.h>
 #include <detddp/random_scope.h>
 #include <detddp/recompute.h>
 #include <detddp/replica.h>
 #include <detddp/sampler.h>
+#include <detddp/state_dict.h>
 #include <detddp/stop_signal.h>
 #include <detddp/weights.h>

@@ -64,7 +64,9 @@ DetSampler::DetSampler(const Job& job, std::size_t size, std::int64_t global_bat
     fail("DetSampler: ", sampling.length, " samples do not fill a batch of ", global_batch,
          ", so Tail::Drop leaves none; use a smaller batch, or Tail::Keep");
   }
-  state_ = std::make_shared<detail::SamplerState>(state, sampling, options.global_view());
+  state_ = std::make_shared<detail::SamplerState>(state, sampling, options.global_view(),
+                                                  state->rng().add("sampler", std::nullopt));
+  state_->entry->owner = state_;
 }
 
 std::int64_t DetSampler::size() const { return state_->sampling.size; }
@@ -116,6 +118,8 @@ std::optional<std::vector<std::size_t>> DetSampler::next(std::size_t batch_size)
   }
   const std::int64_t batch = next_batch();
   ++state.requests;
+  // After a whole pass in a fixed order, as for validation, the next is the same.
+  state.entry->has_advanced = state.sampling.shuffle || batch < batches();
   if (batch == batches()) {
     return std::nullopt;
   }

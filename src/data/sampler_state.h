@@ -36,6 +36,7 @@ struct SamplerState {
   std::shared_ptr<Runtime> job;
   Sampling sampling;
   bool global_view = false;
+  std::shared_ptr<RngRegistry::Entry> entry;
 
   /// Where the position was last set, and the calls of `next` since.
   DataPosition start;

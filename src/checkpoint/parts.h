@@ -1,0 +1,40 @@
+#pragma once
+
+#include <detddp/checkpoint.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "checkpoint/archive.h"
+#include "checkpoint/optimizer_part.h"
+#include "runtime/runtime.h"
+
+namespace detddp {
+
+/// What was added to a `Checkpoint`.
+struct Checkpoint::Parts {
+  using Part = std::function<void(detail::Archive&)>;
+
+  /// `metadata` is stored beside the parts.
+  void save(const std::filesystem::path& file,
+            const std::map<std::string, std::string>& metadata = {}) const;
+  /// Returns false if the file `may_be_absent` and is.
+  bool load(const std::filesystem::path& file, bool may_be_absent) const;
+
+  std::shared_ptr<detail::Runtime> job;
+  std::vector<Part> facts;
+  std::vector<std::pair<std::shared_ptr<const torch::nn::Module>, std::string>> modules;
+  std::vector<detail::OptimizerPart> optimizers;
+  std::vector<Part> others;
+  /// Those of the job's models, loaders, samplers and loss scalers.
+  std::set<detail::RngRegistry::Key> members;
+
+  void visit(detail::Archive& archive) const;
+  void report_missing() const;
+};
+
+}  // namespace detddp
