@@ -113,6 +113,7 @@ class Checkpoint {
   bool resume(const std::filesystem::path& file);
 
  private:
+  friend class CheckpointFolder;
   Checkpoint& add_module(const std::shared_ptr<torch::nn::Module>& module, const std::string& name);
   Checkpoint& add_optimizer(torch::optim::Optimizer& optimizer, const OptimizerAdapter& adapter,
                             const std::string& name);

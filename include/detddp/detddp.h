@@ -3,6 +3,7 @@
 #include <detddp/adapters.h>
 #include <detddp/batch.h>
 #include <detddp/checkpoint.h>
+#include <detddp/checkpoint_folder.h>
 #include <detddp/collectives.h>
 #include <detddp/combine.h>
 #include <detddp/data_loader.h>
