@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace detddp {
@@ -39,16 +40,39 @@ struct SamplerOptions {
   TORCH_ARG(Tail, tail) = Tail::Keep;
   /// A vector of integers: the data set indices that an epoch visits, in place of all.
   TORCH_ARG(std::optional<at::Tensor>, subset);
-  /// One for each sample of the data set. Samples are then drawn with replacement, in proportion.
+  /// One for each sample of the data set. Samples are then drawn in proportion.
   TORCH_ARG(std::optional<at::Tensor>, weights);
-  /// Samples in each epoch. By default as many as there are; without weights, at most that.
+  /// With weights, whether an epoch may draw a sample again. If not, it draws none of weight 0.
+  TORCH_ARG(bool, replacement) = true;
+  /// Samples in each epoch. By default as many as there are; without replacement, at most that.
   TORCH_ARG(std::optional<std::int64_t>, samples);
+  /// Keys the order. Samplers of one size and name have one order, and so have two without a name.
+  TORCH_ARG(std::optional<std::string>, name);
+
+  /// The sizes of runs of consecutive samples, such as files. An epoch visits those in a random
+  /// order, so that only a few are open at a time.
+  TORCH_ARG(std::optional<at::Tensor>, blocks);
+  /// In place of that, one size for all but the last.
+  TORCH_ARG(std::optional<std::int64_t>, block_size);
+  /// How many blocks' samples are shuffled together. With 0, each block is read from start to end.
+  TORCH_ARG(std::int64_t, buffer_blocks) = 1;
+
+  /// One integer for each sample of the data set. Batches then hold samples of like length.
+  TORCH_ARG(std::optional<at::Tensor>, lengths);
+  /// How many batches' samples are sorted by length together. More gives less padding, and less
+  /// variety from epoch to epoch.
+  TORCH_ARG(std::int64_t, pool_batches) = 100;
+  /// In place of that, batches vary in size: each has at most this many tokens when padded to its
+  /// longest sample, and at most the global batch of samples.
+  TORCH_ARG(std::optional<std::int64_t>, max_tokens);
+
   /// A stock loader yields the global batch in every process, for `DetDDPOptions::global_view`.
   TORCH_ARG(bool, global_view) = false;
 };
 
 /// Orders a data set by (seed, epoch, size) alone, in constant memory and with constant-time seek.
-/// A subset or weights are copied, at 8 bytes a sample.
+/// A subset, weights and lengths are copied, at 8 bytes a sample. With lengths, or without
+/// replacement, each epoch sorts a table of its samples.
 ///
 /// It serves both `detddp::make_data_loader` and the stock `torch::data::make_data_loader`.
 /// Copies share one position, so `set_epoch` on your copy reaches the one in a stock loader.
@@ -56,10 +80,15 @@ class DetSampler : public torch::data::samplers::Sampler<> {
  public:
   static constexpr std::int64_t kMaxSize = std::int64_t{1} << 62;
   static constexpr std::int64_t kMaxBatch = std::int64_t{1} << 30;
+  /// The most blocks, and the most samples in an epoch that needs a table.
+  static constexpr std::int64_t kMaxTable = std::int64_t{1} << 31;
 
   /// Throws `Error` if a size, index or weight is out of range, or `Tail::Drop` would leave no
   /// batch.
   DetSampler(const Job& job, std::size_t size, std::int64_t global_batch,
+             const SamplerOptions& options = {});
+  /// The same for `dataset.size()`. Throws `Error` if that is unknown.
+  DetSampler(const Job& job, std::optional<std::size_t> size, std::int64_t global_batch,
              const SamplerOptions& options = {});
 
   // No moves: a sampler that was moved into a loader still controls it.

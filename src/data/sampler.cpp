@@ -34,36 +34,58 @@ c10::IValue read(torch::serialize::InputArchive& archive, const char* key, c10::
   return value;
 }
 
+// Paired batches, as of labelled and unlabelled data, would be correlated.
+void report_same_order(detail::Runtime& job, const detail::Sampling& sampling) {
+  const auto has_default_order = [](const detail::Sampling& each) {
+    return each.shuffle && !each.name;
+  };
+  for (const auto& entry : job.rng().living("sampler")) {
+    const auto other = std::static_pointer_cast<detail::SamplerState>(entry->owner.lock());
+    if (other && has_default_order(sampling) && has_default_order(other->sampling) &&
+        other->sampling.population->size() == sampling.population->size()) {
+      job.diagnostics().notify(
+          "same order",
+          detail::concat("DetSampler: two samplers of ", sampling.population->size(),
+                         " samples have no name, so they shuffle alike; give each its own "
+                         "SamplerOptions::name, or both one name if you mean that"));
+    }
+  }
+}
+
+std::size_t known_size(std::optional<std::size_t> size) {
+  if (!size) {
+    fail("DetSampler: the data set's size is unknown; make its size() return one");
+  }
+  return *size;
+}
+
 }  // namespace
+
+DetSampler::DetSampler(const Job& job, std::optional<std::size_t> size, std::int64_t global_batch,
+                       const SamplerOptions& options)
+    : DetSampler(job, known_size(size), global_batch, options) {}
 
 DetSampler::DetSampler(const Job& job, std::size_t size, std::int64_t global_batch,
                        const SamplerOptions& options) {
   const auto& state = detail::Runtime::of(job);
   state->check_caller("DetSampler");
-  const auto data_size = static_cast<std::int64_t>(size);
-  const auto population = std::make_shared<const detail::Population>(data_size, options);
-  const detail::Sampling sampling{.seed = job.seed(),
-                                  .size = data_size,
-                                  .global_batch = global_batch,
-                                  .shuffle = options.shuffle(),
-                                  .tail = options.tail(),
-                                  .length = options.samples().value_or(population->size()),
-                                  .population = population,
-                                  .replicas = job.replicas(),
-                                  .ranks = job.local_ranks()};
-  state->process_group().compare({"DetSampler"}, sampling.fields(),
+  // A refusal comes after the comparison, so that no process waits for one that has thrown.
+  std::optional<detail::Sampling> made;
+  detail::Fields fields;
+  std::exception_ptr refusal;
+  try {
+    fields = made.emplace(job, static_cast<std::int64_t>(size), global_batch, options).fields();
+  } catch (const Error& error) {
+    refusal = std::current_exception();
+    fields = {{"data set size", detail::concat(size)}, {"refusal", error.what()}};
+  }
+  state->process_group().compare({"DetSampler"}, fields,
                                  "give every process the same data set and options");
-  detail::check_range("DetSampler: the data set's size", sampling.size, 1, kMaxSize);
-  detail::check_range("DetSampler: the global batch", global_batch, 1, kMaxBatch);
-  detail::check_range("DetSampler: the samples in an epoch", sampling.length, 1,
-                      population->is_weighted() ? kMaxSize : population->size());
-  if (population->is_weighted() && !sampling.shuffle) {
-    fail("DetSampler: weighted samples are drawn at random; leave shuffle on");
+  if (!made) {
+    std::rethrow_exception(refusal);
   }
-  if (sampling.batches() == 0) {
-    fail("DetSampler: ", sampling.length, " samples do not fill a batch of ", global_batch,
-         ", so Tail::Drop leaves none; use a smaller batch, or Tail::Keep");
-  }
+  const detail::Sampling& sampling = *made;
+  report_same_order(*state, sampling);
   state_ = std::make_shared<detail::SamplerState>(state, sampling, options.global_view(),
                                                   state->rng().add("sampler", std::nullopt));
   state_->entry->owner = state_;
@@ -79,8 +101,8 @@ std::int64_t DetSampler::next_batch() const { return state_->next_batch(); }
 std::vector<std::size_t> DetSampler::indices(std::int64_t epoch, std::int64_t batch) const {
   state_->sampling.check_position("DetSampler::indices", epoch, 0);
   detail::check_range("DetSampler::indices: the batch", batch, 0, batches() - 1);
-  const detail::BatchOrder order(state_->sampling, epoch);
-  return order.indices(batch, {0, order.shape(batch).size});
+  const auto order = state_->order_of(epoch);
+  return order->indices(batch, {0, order->shape(batch).size});
 }
 
 void DetSampler::seek(std::int64_t epoch, std::int64_t batch) {
@@ -123,25 +145,26 @@ std::optional<std::vector<std::size_t>> DetSampler::next(std::size_t batch_size)
   if (batch == batches()) {
     return std::nullopt;
   }
-  if (!state.order || state.order->epoch() != epoch()) {
-    state.order.emplace(state.sampling, epoch());
-  }
-  const BatchShape shape = state.order->shape(batch);
+  const auto order = state.order_of(epoch());
+  const BatchShape shape = order->shape(batch);
   if (state.global_view) {
-    return state.order->indices(batch, {0, shape.size});
+    return order->indices(batch, {0, shape.size});
   }
   const detail::Topology& topology = state.job->dist().topology();
   const std::int64_t last_process = topology.size() - 1;
-  const BatchShape tail = state.order->shape(batches() - 1);
-  if (tail.size <= topology.ranks(last_process).begin) {
-    fail("DetSampler: the last batch has ", tail.size, " samples, which leaves process ",
-         last_process, " none, and the stock loader cannot yield an empty batch; use Tail::Drop, ",
-         "Tail::Pad or detddp::make_data_loader");
+  if (const std::int64_t smallest =
+          last_process > 0 && state.requests == 1 ? state.sampling.smallest_batch() : shape.size;
+      smallest <= topology.ranks(last_process).begin) {
+    fail("DetSampler: the ", state.sampling.has_token_budget() ? "smallest" : "last", " batch has ",
+         smallest, " samples, which leaves process ", last_process,
+         " none, and the stock loader cannot yield an empty batch; use ",
+         state.sampling.has_token_budget() ? "global_view" : "Tail::Drop, Tail::Pad",
+         " or detddp::make_data_loader");
   }
   state.job->diagnostics().set_slice_unused(last_process > 0 && state.requests == 1);
   state.job->diagnostics().exchange_draws_seen(state.job->rng().main().draws());
-  return state.order->indices(
-      batch, {shape.rows(shape.ranks.begin).begin, shape.rows(shape.ranks.end - 1).end});
+  return order->indices(batch,
+                        {shape.rows(shape.ranks.begin).begin, shape.rows(shape.ranks.end - 1).end});
 }
 
 void DetSampler::save(torch::serialize::OutputArchive& archive) const {

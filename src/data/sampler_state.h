@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <optional>
+#include <mutex>
 
 #include "data/batch_order.h"
 #include "runtime/runtime.h"
@@ -22,6 +22,15 @@ struct SamplerState {
     start = position;
     requests = 0;
     restored = is_restored;
+  }
+
+  /// Keeps the last, which may have sorted a table. Thread-safe.
+  std::shared_ptr<const BatchOrder> order_of(std::int64_t epoch) {
+    const std::scoped_lock lock(mutex);
+    if (!last_order || last_order->epoch() != epoch) {
+      last_order = std::make_shared<const BatchOrder>(sampling, epoch);
+    }
+    return last_order;
   }
 
   std::int64_t next_batch() const { return std::min(start.batch + requests, sampling.batches()); }
@@ -42,7 +51,8 @@ struct SamplerState {
   DataPosition start;
   std::int64_t requests = 0;
   bool restored = false;
-  std::optional<BatchOrder> order;
+  std::mutex mutex;
+  std::shared_ptr<const BatchOrder> last_order;
 };
 
 }  // namespace detddp::detail

@@ -153,7 +153,7 @@ Metrics evaluate(ReplicatedModule& module, const BatchShape& shape,
   StepOptions options = options_for("DetDDP::evaluate", module.runtime(), shape);
   if (!shape.exact) {
     fail("DetDDP::evaluate: this sampler drops or repeats samples, so they would not count once ",
-         "each; use Tail::Keep, and no weights");
+         "each; use Tail::Keep, and no weights with replacement");
   }
   options.eval_mode = true;
   const at::NoGradGuard no_grad;
