@@ -6,8 +6,10 @@
 #include <detddp/range.h>
 #include <torch/data/example.h>
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -57,6 +59,16 @@ namespace detail {
 BatchShape batch_shape(const Job& job, std::int64_t size);
 /// The start of the streams for one `make_batch`, but for the rank.
 StreamKey batch_key(const Job& job);
+Batch<torch::data::Example<>> scatter_example(const Job& job, const torch::data::Example<>& whole);
+
+template <typename Shard, typename Convert>
+auto convert_shards(Batch<Shard> batch, const Convert& convert) {
+  Batch<std::invoke_result_t<Convert, Shard&>> converted{batch.shape, {}};
+  for (Shard& shard : batch.shards) {
+    converted.shards.push_back(convert(shard));
+  }
+  return converted;
+}
 }  // namespace detail
 
 /// A batch of `size` samples, without a loader. `make_shard(rows)` builds each non-empty shard.
@@ -80,5 +92,29 @@ auto make_batch(const Job& job, std::int64_t size, MakeShard&& make_shard) {
 /// a tensor requires a gradient, which would not reach it.
 Batch<torch::data::Example<>> scatter(const Job& job, const at::Tensor& data,
                                       const at::Tensor& target);
+/// The same for a stock loader's batch. Also throws unless every process has the same one, which a
+/// `DetSampler` gives with `global_view`.
+template <std::same_as<torch::data::Example<>> Example>
+Batch<Example> scatter(const Job& job, const Example& batch) {
+  return detail::scatter_example(job, batch);
+}
+/// Each shard is a vector.
+Batch<std::vector<at::Tensor>> scatter(const Job& job, const std::vector<at::Tensor>& tensors);
+
+/// With one tensor, each shard is a tensor. With three or more, it is a tuple.
+template <std::convertible_to<at::Tensor>... Rest>
+  requires(sizeof...(Rest) != 1)
+auto scatter(const Job& job, const at::Tensor& first, const Rest&... rest) {
+  return detail::convert_shards(
+      scatter(job, std::vector<at::Tensor>{first, rest...}), [](auto& parts) {
+        if constexpr (sizeof...(Rest) == 0) {
+          return std::move(parts[0]);
+        } else {
+          return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+            return std::tuple(std::move(parts[kIndex])...);
+          }(std::make_index_sequence<1 + sizeof...(Rest)>());
+        }
+      });
+}
 
 }  // namespace detddp

@@ -61,47 +61,68 @@ class DetDDP : public DetDDPBase {
   /// batch's gradient to `.grad`. Returns the global batch's loss as a float64 scalar.
   ///
   /// `loss_of` returns the mean over its shard's samples, or a `Loss` with a count of its own.
-  /// With grad mode off, only the loss is computed.
+  /// With grad mode off, only the loss is computed. It may also return a tuple of that and tensors
+  /// with a row for each sample, which `metrics().outputs` then has in batch order.
+  ///
+  /// A stock `Example` is taken as the global batch, and must be the same in every process.
   template <typename AnyBatch, typename LossOf>
   at::Tensor forward_backward(AnyBatch&& batch, const LossOf& loss_of) {
-    using Result =
-        std::decay_t<decltype(loss_of(std::declval<Replica<Module>&>(), batch.shard(0)))>;
-    constexpr bool kBySamples = std::is_same_v<Result, at::Tensor>;
-    static_assert(kBySamples || std::is_same_v<Result, Loss>,
-                  "DetDDP::forward_backward: the callback must return a Tensor or a detddp::Loss");
-    return run_training(batch.shape, kBySamples, [&](const ReplicaBase& base) {
-      Replica<Module> replica(base, *this);
-      auto loss = with_shard(batch, replica, loss_of);
-      if constexpr (kBySamples) {
-        return Loss::mean(std::move(loss), batch.shape.rows(base.rank()).size());
-      } else {
-        return loss;
-      }
-    });
+    if constexpr (detail::kIsExample<AnyBatch>) {
+      return forward_backward(shards_of(batch), loss_of);
+    } else {
+      using Result = std::decay_t<decltype(detail::first_of(
+          loss_of(std::declval<Replica<Module>&>(), batch.shard(0))))>;
+      constexpr bool kBySamples = std::is_same_v<Result, at::Tensor>;
+      static_assert(
+          kBySamples || std::is_same_v<Result, Loss>,
+          "DetDDP::forward_backward: the callback must return a Tensor or a detddp::Loss, "
+          "or a tuple that starts with one");
+      return run_training(batch.shape, kBySamples, [&](const ReplicaBase& base) {
+        Replica<Module> replica(base, *this);
+        auto returned = with_shard(batch, replica, loss_of);
+        Result loss = std::exchange(detail::first_of(returned), {});
+        if constexpr (!std::is_same_v<decltype(returned), Result>) {
+          std::apply([&](auto& /*loss*/,
+                         auto&... outputs) { replica.output(detail::tensors_in(outputs...)); },
+                     returned);
+        }
+        if constexpr (kBySamples) {
+          return Loss::mean(std::move(loss), batch.shape.rows(base.rank()).size());
+        } else {
+          return loss;
+        }
+      });
+    }
   }
 
   /// Calls `measure(replica, shard)` for each non-empty shard of a batch or of a whole epoch, in
   /// eval mode and without gradients, and returns the totals of what it recorded. Each sample
   /// counts once. Nothing that training depends on changes.
+  ///
+  /// `measure` may return a tensor with a row for each sample, or a tuple or vector of them, which
+  /// `Metrics::outputs` then has in the order of the batches.
   template <typename Batches, typename Measure>
   Metrics evaluate(Batches&& batches, const Measure& measure) {
-    if constexpr (requires { batches.shape; }) {
-      static_assert(
-          std::is_void_v<decltype(measure(std::declval<Replica<Module>&>(), batches.shard(0)))>,
-          "DetDDP::evaluate: the callback returns nothing; it calls replica.record(name, sum)");
+    if constexpr (detail::kIsExample<Batches>) {
+      return evaluate(shards_of(batches), measure);
+    } else if constexpr (requires { batches.shape; }) {
       return run_evaluation(batches.shape, [&](const ReplicaBase& base) {
         Replica<Module> replica(base, *this);
-        with_shard(batches, replica, measure);
+        if constexpr (std::is_void_v<decltype(measure(replica, batches.shard(0)))>) {
+          with_shard(batches, replica, measure);
+        } else {
+          replica.output(detail::tensors_in(with_shard(batches, replica, measure)));
+        }
       });
     } else {
       if constexpr (requires { batches.keep_position(); }) {
         batches.keep_position();
       }
-      Metrics totals;
+      detail::MetricsSum totals;
       for (auto& batch : batches) {
-        totals += evaluate(batch, measure);
+        totals.add(evaluate(batch, measure));
       }
-      return totals;
+      return totals.take();
     }
   }
 
@@ -149,7 +170,15 @@ class DetDDP : public DetDDPBase {
 
   template <typename Make>
   static Factory erase(Make make) {
-    return [make = std::move(make)]() mutable { return Traits::module_of(Source(make())); };
+    return [make = std::move(make)]() mutable {
+      using Made = std::invoke_result_t<Make&>;
+      if constexpr (std::is_base_of_v<torch::nn::Module, Made>) {
+        // Built in place, since a module may keep pointers to itself.
+        return Traits::module_of(Source(std::shared_ptr<Made>(new Made(make()))));
+      } else {
+        return Traits::module_of(Source(make()));
+      }
+    };
   }
 };
 

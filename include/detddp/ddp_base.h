@@ -84,7 +84,8 @@ class DetDDPBase {
   /// Training calls that have succeeded: the position of the replicas' random streams.
   std::uint64_t steps() const;
 
-  /// What the replicas recorded in the last `forward_backward`, or over the last `accumulate`.
+  /// What the replicas recorded and returned in the last `forward_backward`, or over the last
+  /// `accumulate`.
   const Metrics& metrics() const;
 
   /// Runs `calls`, and treats all its `forward_backward` calls on this model as one batch: the
@@ -110,6 +111,9 @@ class DetDDPBase {
   /// `master()`, for a user who may change it.
   const ModulePtr& hand_out() const;
   void change_all(const std::function<void(torch::nn::Module&)>& change);
+
+  /// Throws `Error` unless every process has the same batch.
+  Batch<torch::data::Example<>> shards_of(const torch::data::Example<>& whole) const;
 
   /// `by_samples`: each loss is a mean whose count is its shard's size.
   at::Tensor run_training(const BatchShape& shape, bool by_samples,

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace detddp {
 
@@ -14,6 +15,10 @@ struct Metrics {
   std::int64_t samples = 0;
   /// Integers are summed as int64, and everything else as float64.
   std::map<std::string, at::Tensor> sums;
+  /// What the callbacks returned for each sample, joined in batch order. They are on the CPU, and
+  /// the same in every process.
+  std::vector<at::Tensor> outputs =
+      {};  // NOLINT(readability-redundant-member-init): may be left out.
 
   /// Throws `Error` if no replica recorded `name`.
   const at::Tensor& sum(const std::string& name) const;
@@ -23,4 +28,19 @@ struct Metrics {
   Metrics& operator+=(const Metrics& other);
 };
 
+namespace detail {
+
+/// `+=` over many batches, which joins their outputs only once.
+class MetricsSum {
+ public:
+  void add(Metrics batch);
+  Metrics take();
+
+ private:
+  Metrics totals_;
+  /// By output.
+  std::vector<std::vector<at::Tensor>> parts_;
+};
+
+}  // namespace detail
 }  // namespace detddp

@@ -50,6 +50,8 @@ class ReplicaBase {
  private:
   template <typename Model>
   friend class DetDDP;
+  /// What the callback returned for each sample.
+  void output(const std::vector<at::Tensor>& values) const;
   /// The tensor on this replica's GPU, safe to use on its stream.
   at::Tensor place(const at::Tensor& tensor) const;
   /// `collect` is called only if the job is traced.

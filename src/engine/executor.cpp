@@ -72,6 +72,14 @@ void collect_totals(StepReport& report, StepResult& result) {
   for (auto& [name, total] : result.metrics.sums) {
     total = total.cpu();
   }
+  while (!report.outputs.empty()) {
+    const at::Tensor output = report.outputs.take(concat(result.metrics.outputs.size()));
+    if (output.size(0) != options.shape.size) {
+      fail(options.what,
+           ": the callbacks returned different numbers of outputs; return as many from each");
+    }
+    result.metrics.outputs.push_back(output.cpu());
+  }
   result.trace.add_report(report.trace, result.metrics);
 
   const bool is_empty_loss = options.loss_divisor && result.count == 0;

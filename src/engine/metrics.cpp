@@ -1,4 +1,7 @@
+#include <ATen/ops/cat.h>
 #include <detddp/metrics.h>
+
+#include <utility>
 
 #include "engine/named_sums.h"
 #include "support/error.h"
@@ -34,9 +37,36 @@ Metrics& Metrics::operator+=(const Metrics& other) {
       entry->second = detail::add_named("the metric", name, entry->second, value);
     }
   }
+  std::vector<at::Tensor> joined = outputs;
+  joined.resize(std::max(outputs.size(), other.outputs.size()));
+  for (std::size_t index = 0; index < other.outputs.size(); ++index) {
+    joined[index] = joined[index].defined()
+                        ? detail::join_named("the output", std::to_string(index), joined[index],
+                                             other.outputs[index])
+                        : other.outputs[index];
+  }
   sums = std::move(totals);
+  outputs = std::move(joined);
   samples += other.samples;
   return *this;
+}
+
+void detail::MetricsSum::add(Metrics batch) {
+  parts_.resize(std::max(parts_.size(), batch.outputs.size()));
+  for (std::size_t index = 0; at::Tensor& output : std::exchange(batch.outputs, {})) {
+    if (!parts_[index].empty()) {
+      check_joinable("the output", std::to_string(index), parts_[index].front(), output);
+    }
+    parts_[index++].push_back(std::move(output));
+  }
+  totals_ += batch;
+}
+
+Metrics detail::MetricsSum::take() {
+  for (const std::vector<at::Tensor>& parts : std::exchange(parts_, {})) {
+    totals_.outputs.push_back(at::cat(parts));
+  }
+  return std::exchange(totals_, {});
 }
 
 }  // namespace detddp

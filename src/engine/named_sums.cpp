@@ -1,6 +1,7 @@
 #include "engine/named_sums.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 
 #include <functional>
 #include <utility>
@@ -33,6 +34,22 @@ at::Tensor add_named(const char* kind, const std::string& name, const at::Tensor
 at::Tensor maximum_named(const char* kind, const std::string& name, const at::Tensor& left,
                          const at::Tensor& right) {
   return left.maximum(operand(kind, name, left, right));
+}
+
+void check_joinable(const char* kind, const std::string& name, const at::Tensor& left,
+                    const at::Tensor& right) {
+  if (left.sizes().slice(1) != right.sizes().slice(1) ||
+      left.scalar_type() != right.scalar_type()) {
+    fail("the rows of ", kind, " ", name, " cannot be joined: some are ", left.scalar_type(), " ",
+         left.sizes().slice(1), " and others ", right.scalar_type(), " ", right.sizes().slice(1),
+         "; pad all to one shape");
+  }
+}
+
+at::Tensor join_named(const char* kind, const std::string& name, const at::Tensor& left,
+                      const at::Tensor& right) {
+  check_joinable(kind, name, left, right);
+  return at::cat({left, right.to(left.device())});
 }
 
 PartialSums<at::Tensor>& NamedSums::sums_of(const std::string& name) {

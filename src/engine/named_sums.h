@@ -22,6 +22,13 @@ at::Tensor add_named(const char* kind, const std::string& name, const at::Tensor
 at::Tensor maximum_named(const char* kind, const std::string& name, const at::Tensor& left,
                          const at::Tensor& right);
 
+/// Throws `Error`, naming them, unless the rows of both have one shape and dtype.
+void check_joinable(const char* kind, const std::string& name, const at::Tensor& left,
+                    const at::Tensor& right);
+/// The rows of `left`, and then those of `right`.
+at::Tensor join_named(const char* kind, const std::string& name, const at::Tensor& left,
+                      const at::Tensor& right);
+
 /// Sums over replicas, by the fixed tree, of values whose shapes are not known in advance. Every
 /// process gets every partial sum, so they should be small.
 class NamedSums {

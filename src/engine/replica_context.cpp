@@ -130,6 +130,20 @@ void ReplicaContext::record_metric(const std::string& name, const at::Tensor& va
   }
 }
 
+void ReplicaContext::record_rows(const Tensors& values) {
+  for (const at::Tensor& value : values) {
+    if (!value.defined() || value.layout() != at::kStrided || value.dim() == 0 ||
+        value.size(0) != rows().size()) {
+      fail("its output ", rows_.size(), " is ",
+           value.defined() ? concat("of shape ", value.sizes()) : "undefined",
+           "; return a dense tensor with a row for each of the shard's ", rows().size(),
+           " samples, and give totals to replica.record");
+    }
+    // A copy, since it may be a view of something that the thread's next replica writes.
+    rows_.push_back(value.detach().clone(at::MemoryFormat::Contiguous));
+  }
+}
+
 void ReplicaContext::trace(const char* stage, c10::function_ref<std::string()> value) {
   if (module().runtime().diagnostics().trace() != nullptr) {
     const OperatorLog mute;
@@ -265,6 +279,7 @@ ReplicaResults ReplicaContext::finish_trial() {
   for (const auto& [name, value] : metrics_) {
     results.values.push_back(value);
   }
+  results.values.insert(results.values.end(), rows_.begin(), rows_.end());
   for (const Use& use : uses_) {
     use.copy->adopt_assigned_buffers();
     const ReplicaBuffers& buffers = use.copy->buffers();
@@ -309,6 +324,9 @@ void ReplicaContext::finish() {
   }
   for (auto& [name, value] : metrics_) {
     report().metrics.add(name, rank_, std::move(value));
+  }
+  for (std::size_t index = 0; index < rows_.size(); ++index) {
+    report().outputs.add(concat(index), rank_, std::move(rows_[index]));
   }
 }
 

@@ -65,6 +65,8 @@ class ReplicaContext {
   void record_loss(at::Tensor total, at::Tensor count);
   /// Throws `Error` unless `value` is dense and real.
   void record_metric(const std::string& name, const at::Tensor& value);
+  /// Throws `Error` unless each is dense, with a row for each sample of the shard.
+  void record_rows(const Tensors& values);
   /// Adds this replica's value at one stage to the job's trace. `value` is called only if there is
   /// one.
   void trace(const char* stage, c10::function_ref<std::string()> value);
@@ -121,6 +123,7 @@ class ReplicaContext {
   at::Tensor loss_;
   at::Tensor count_;
   std::map<std::string, at::Tensor> metrics_;
+  Tensors rows_;
   Tensors outputs_;
   Tensors collective_nodes_;
   std::int64_t gathers_ = 0;

@@ -10,6 +10,7 @@ namespace {
 constexpr std::int64_t kNoFailure = -1;
 constexpr std::array kSums = {&StepReport::loss,
                               &StepReport::metrics,
+                              &StepReport::outputs,
                               &StepReport::sparse_gradients,
                               &StepReport::dense_gradients,
                               &StepReport::state_sums,
@@ -63,6 +64,7 @@ std::optional<ReplicaFailure> first_failure(const std::vector<StepReport>& repor
 StepReport::StepReport(std::int64_t first_rank, std::int64_t replicas)
     : loss("the loss's", first_rank, replicas),
       metrics("the metric", first_rank, replicas),
+      outputs("the output", first_rank, replicas, join_named),
       sparse_gradients("the sparse gradient", first_rank, replicas),
       dense_gradients("the gradient", first_rank, replicas),
       state_sums("the buffer", first_rank, replicas),

@@ -37,6 +37,8 @@ struct StepReport {
 
   NamedSums loss;
   NamedSums metrics;
+  /// By number. The tree keeps the ranks in order, so joining them gives the batch.
+  NamedSums outputs;
   NamedSums sparse_gradients;
   /// Of parameters that were expected to have sparse ones.
   NamedSums dense_gradients;

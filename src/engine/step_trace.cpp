@@ -41,6 +41,9 @@ void StepTrace::add_report(std::span<const TraceEntry> entries, const Metrics& m
   for (const auto& [name, total] : metrics.sums) {
     add("metrics", record_.model, name, total);
   }
+  for (std::size_t index = 0; index < metrics.outputs.size(); ++index) {
+    add("metrics", record_.model, concat("output ", index), metrics.outputs[index]);
+  }
 }
 
 void StepTrace::add_gradients(const std::string& module, const ParameterSet& originals,

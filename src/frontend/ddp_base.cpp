@@ -1,5 +1,6 @@
 #include <detddp/ddp_base.h>
 
+#include "data/scatter.h"
 #include "engine/training.h"
 #include "frontend/drop_in.h"
 #include "frontend/nn_module_adapter.h"
@@ -78,6 +79,11 @@ void DetDDPBase::train(bool on) { master()->train(on); }
 bool DetDDPBase::is_training() const { return master()->is_training(); }
 std::uint64_t DetDDPBase::steps() const { return model_->position().steps; }
 const Metrics& DetDDPBase::metrics() const { return model_->metrics(); }
+
+Batch<torch::data::Example<>> DetDDPBase::shards_of(const torch::data::Example<>& whole) const {
+  model_->runtime().check_caller("DetDDP");
+  return detail::scatter_example(model_->runtime(), whole);
+}
 
 at::Tensor DetDDPBase::run_training(const BatchShape& shape, bool by_samples,
                                     const std::function<Loss(const ReplicaBase&)>& loss_of) {

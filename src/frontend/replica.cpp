@@ -28,6 +28,10 @@ void ReplicaBase::record(const std::string& name, const at::Scalar& value) const
   record(name, c10::scalar_to_tensor(value));
 }
 
+void ReplicaBase::output(const std::vector<at::Tensor>& values) const {
+  context_->record_rows(values);
+}
+
 at::Tensor ReplicaBase::place(const at::Tensor& tensor) const {
   // In a trial on CPUs, a tensor that the user has put elsewhere stays there.
   if (!tensor.defined() || (device().is_cpu() && !tensor.is_cpu())) {

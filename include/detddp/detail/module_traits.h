@@ -58,13 +58,17 @@ using ModuleOf = typename ModelTraits<Model>::Module;
 /// The inverse of `ModelTraits::Source`.
 template <typename Source>
 struct ModelOf {
-  static_assert(Holder<Source> || Adapted<Source>,
-                "DetDDP wraps a module holder, an AnyModule or a torch::jit::Module; hold a plain "
-                "module with std::make_shared");
+  static_assert(
+      Holder<Source> || Adapted<Source> || std::is_base_of_v<torch::nn::Module, Source>,
+      "DetDDP wraps a torch::nn::Module, a holder of one, an AnyModule or a torch::jit::Module");
   using type = Source;
 };
 template <typename Module>
 struct ModelOf<std::shared_ptr<Module>> {
+  using type = Module;
+};
+template <typename Module>
+struct ModelOf<std::unique_ptr<Module>> {
   using type = Module;
 };
 

@@ -91,6 +91,34 @@ inline constexpr bool kOnlyTensors = std::is_same_v<T, at::Tensor>;
 template <typename... Ts>
 inline constexpr bool kOnlyTensors<std::tuple<Ts...>> = (kOnlyTensors<Ts> && ...);
 
+template <typename T>
+inline constexpr bool kIsExample = std::is_same_v<std::remove_cvref_t<T>, torch::data::Example<>>;
+
+/// A tuple's first item, or anything else itself.
+template <typename T>
+auto& first_of(T&& value) {
+  if constexpr (requires { std::tuple_size<std::remove_cvref_t<T>>::value; }) {
+    return std::get<0>(value);
+  } else {
+    return value;
+  }
+}
+
+template <typename... Ts>
+Tensors tensors_in(const Ts&... outputs) {
+  static_assert(
+      ((kOnlyTensors<Ts> || std::is_same_v<Ts, Tensors> ||
+        std::is_same_v<Ts, std::pair<at::Tensor, at::Tensor>>) &&
+       ...),
+      "DetDDP: a callback's outputs are tensors with a row for each sample; give totals to "
+      "replica.record(name, sum)");
+  Tensors tensors;
+  (for_each_leaf(outputs,
+                 [&](const std::same_as<at::Tensor> auto& each) { tensors.push_back(each); }),
+   ...);
+  return tensors;
+}
+
 /// Whether `DetDDP::forward` cuts the tensors inside an argument of this type. Any other argument
 /// goes to every replica whole.
 template <typename T>
