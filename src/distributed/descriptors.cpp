@@ -78,6 +78,16 @@ void check_descriptors(std::int64_t connections) {
   }
 }
 
+void fill_standard_streams() {
+  int lowest = 0;
+  do {
+    lowest = open("/dev/null", O_RDWR);
+  } while (lowest >= 0 && lowest <= STDERR_FILENO);
+  if (lowest >= 0) {
+    close(lowest);
+  }
+}
+
 PrivateSockets::PrivateSockets() {
   for (const int descriptor : open_descriptors()) {
     earlier_[descriptor] = socket_inode(descriptor);

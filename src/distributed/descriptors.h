@@ -10,6 +10,10 @@ namespace detddp::detail {
 /// Throws `Error` unless this process may open so many connections. Gloo aborts when it runs out.
 void check_descriptors(std::int64_t connections);
 
+/// Opens /dev/null in place of a closed standard stream. A trace or a socket would get its number,
+/// and then whatever the program prints.
+void fill_standard_streams();
+
 /// Keeps the sockets that are opened while it lives from this process's children. Gloo lets them be
 /// inherited, and a child that outlived this process would hide its death from the peers.
 class PrivateSockets {

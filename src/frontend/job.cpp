@@ -7,6 +7,7 @@
 #include <iostream>
 
 #include "device/accelerator.h"
+#include "distributed/descriptors.h"
 #include "ops/decompositions.h"
 #include "ops/random/routing.h"
 #include "ops/rejected_ops.h"
@@ -65,6 +66,7 @@ Job::Job(const JobOptions& options) {
         "Job: this process already has one, and LibTorch's settings are process-wide; let it end "
         "first");
   }
+  detail::fill_standard_streams();
   try {
     state_ = std::make_shared<detail::Runtime>(options);
     session_ = std::make_unique<Session>(*state_);
