@@ -78,8 +78,10 @@ void become(Command command, std::int64_t process, const BlockedSignals& signals
     argv.push_back(argument.data());
   }
   argv.push_back(nullptr);
-  signals.unblock();
-  execvp(argv.front(), argv.data());
+  if (command.sandbox == nullptr || command.sandbox->enter()) {
+    signals.unblock();
+    execvp(argv.front(), argv.data());
+  }
 }
 
 class Children {
@@ -165,7 +167,8 @@ class Children {
 
 void run_job(const Command& command) {
   const BlockedSignals signals;
-  const ScratchFolder scratch;
+  const ScratchFolder scratch(command.sandbox != nullptr ? command.sandbox->writable()
+                                                         : std::filesystem::temp_directory_path());
   Command launched = command;
   launched.variables["WORLD_SIZE"] = launched.variables["LOCAL_WORLD_SIZE"] =
       std::to_string(command.processes);

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "cli/sandbox.h"
+
 namespace detddp::cli {
 
 struct Command {
@@ -16,6 +18,8 @@ struct Command {
   std::map<std::string, std::string> variables;
   /// A file for the processes' standard output and error. By default they share this program's.
   std::optional<std::string> log;
+  /// All the processes enter it, if there is one.
+  const Sandbox* sandbox = nullptr;
 };
 
 /// The job ended after this program had forwarded SIGTERM or SIGINT to it.

@@ -13,8 +13,9 @@ namespace detddp::cli {
 /// A private temporary folder, removed with this object.
 class ScratchFolder {
  public:
-  ScratchFolder() {
-    std::string name = std::filesystem::temp_directory_path() / "detddp-XXXXXX";
+  ScratchFolder() : ScratchFolder(std::filesystem::temp_directory_path()) {}
+  explicit ScratchFolder(const std::filesystem::path& parent) {
+    std::string name = std::filesystem::absolute(parent) / "detddp-XXXXXX";
     if (mkdtemp(name.data()) == nullptr) {
       detail::fail("cannot make the folder ", name, ": ", std::generic_category().message(errno),
                    "; set TMPDIR to a writable one");

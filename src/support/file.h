@@ -13,11 +13,14 @@ class File {
  public:
   /// `flags` are those of open(2).
   File(std::filesystem::path path, int flags);
+  /// Takes over an open descriptor. `name` is for messages.
+  File(int descriptor, const char* name) : path_(name), descriptor_(descriptor) {}
   ~File();
   File(const File&) = delete;
   File& operator=(const File&) = delete;
 
   const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
   /// Throws unless it is a regular file.
   std::uint64_t size() const;
 

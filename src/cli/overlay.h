@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+namespace detddp::cli {
+
+/// Moves this process, which must have one thread, into a mount namespace in which only `writable`
+/// reaches the disk. Changes to other folders are kept in memory, or refused where that cannot be
+/// done. Returns false if the system does not allow it.
+bool enter_overlay(const std::filesystem::path& writable);
+
+}  // namespace detddp::cli
