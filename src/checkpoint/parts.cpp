@@ -3,6 +3,7 @@
 #include "checkpoint/file_layout.h"
 #include "checkpoint/job_file.h"
 #include "checkpoint/model_part.h"
+#include "engine/early_stop.h"
 #include "runtime/startup.h"
 #include "support/error.h"
 #include "support/json.h"
@@ -123,6 +124,7 @@ void Checkpoint::Parts::save(const std::filesystem::path& file,
       detail::write_snapshot(detail::place_to_save(file), archive.snapshot());
     }
   });
+  detail::note_save();
 }
 
 bool Checkpoint::Parts::load(const std::filesystem::path& file, bool may_be_absent) const {

@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/launcher.h"
+#include "distributed/descriptors.h"
 #include "distributed/launch.h"
 #include "support/error.h"
 
@@ -26,10 +27,18 @@ int dispatch(int argc, char** argv) {
       ->check(CLI::Range(std::int64_t{1}, detddp::detail::kMaxProcesses));
 
   std::optional<std::int64_t> steps;
-  CLI::App* verify =
-      app.add_subcommand("verify", "Run a program under several layouts, and compare the bits");
+  CLI::App* verify = app.add_subcommand(
+      "verify", "Run a program under several layouts and across a kill, and compare the bits");
   verify->add_option("--steps", steps, "Stop each run after this many steps")
       ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 62));
+  using Kind = cli::Sandbox::Kind;
+  const std::map<std::string, std::optional<Kind>> sandboxes = {{"auto", std::nullopt},
+                                                                {"overlay", Kind::Overlay},
+                                                                {"read-only", Kind::ReadOnly},
+                                                                {"none", Kind::None}};
+  std::string sandbox = "auto";
+  verify->add_option("--sandbox", sandbox, "How the program is kept from changing your files")
+      ->check(CLI::IsMember(sandboxes));
   for (CLI::App* launching : {run, verify}) {
     launching->add_option("command", command.arguments, "After --: the program and its arguments")
         ->required();
@@ -41,10 +50,15 @@ int dispatch(int argc, char** argv) {
   diff->add_option("A", first, "A trace, its folder, or a checkpoint")->required();
   diff->add_option("B", second, "Another of the same kind")->required();
 
+  CLI::App* show =
+      app.add_subcommand("show", "Print a checkpoint's step, recipe, environment and tensors");
+  show->add_option("FILE", first, "A checkpoint, a folder of them, or any safetensors file")
+      ->required();
+
   bool as_json = false;
   CLI::App* env =
       app.add_subcommand("env", "Print what the bits depend on here, and warn of risky settings");
-  for (CLI::App* reporting : {diff, env}) {
+  for (CLI::App* reporting : {diff, show, env}) {
     reporting->add_flag("--json", as_json, "Print one JSON object");
   }
 
@@ -57,9 +71,11 @@ int dispatch(int argc, char** argv) {
     return cli::diff(first, second, as_json) ? kSame : kDiffers;
   }
   if (*verify) {
-    return cli::verify(command.arguments, steps) ? kSame : kDiffers;
+    return cli::verify(command.arguments, steps, sandboxes.at(sandbox)) ? kSame : kDiffers;
   }
-  if (*env) {
+  if (*show) {
+    cli::show(first, as_json);
+  } else if (*env) {
     cli::print_environment(as_json);
   } else {
     cli::run_job(command);
@@ -70,6 +86,7 @@ int dispatch(int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  detddp::detail::fill_standard_streams();
   return dispatch(argc, argv);
 } catch (const detddp::cli::Interrupted& interrupted) {
   return 128 + interrupted.signal;

@@ -199,6 +199,7 @@ TraceDiff diff_traces(TraceReader& first, TraceReader& second) {
       diff.remarks.push_back(diff.names.at(side) + " is cut off in its last line");
     }
     if (const auto& call = calls.at(side); call && !diff.divergence) {
+      diff.lengths_differ = true;
       diff.remarks.push_back(
           concat(diff.names.at(side), " goes on from step ", call->step, ", where the other ends"));
     }

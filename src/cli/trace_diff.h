@@ -39,6 +39,7 @@ struct TraceDiff {
   /// Calls that both made alike.
   std::int64_t same_calls = 0;
   bool saw_gradients = false;
+  bool lengths_differ = false;
   std::optional<Divergence> divergence;
   /// Why not all calls were compared, if they were not.
   std::vector<std::string> remarks;

@@ -1,15 +1,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <deque>
-#include <fstream>
 #include <iostream>
+#include <ranges>
 
 #include "cli/commands.h"
-#include "cli/launcher.h"
 #include "cli/operator_diff.h"
-#include "cli/scratch_folder.h"
 #include "cli/trace_diff.h"
+#include "cli/trial_runs.h"
 #include "support/numbers.h"
 
 namespace detddp::cli {
@@ -18,84 +16,25 @@ namespace {
 namespace fs = std::filesystem;
 using detail::fail;
 
-struct Layout {
-  std::int64_t processes;
-  std::int64_t threads;
-  std::int64_t workers;
-  std::int64_t bucket_kb;
-};
-
 constexpr Layout kBaseline{1, 1, 0, 4096};
 
-std::string last_lines(const fs::path& log) {
-  constexpr std::size_t kLines = 15;
-  std::deque<std::string> lines;
-  std::ifstream file(log);
-  for (std::string line; std::getline(file, line);) {
-    lines.push_back("\n  " + line);
-    if (lines.size() > kLines) {
-      lines.pop_front();
-    }
-  }
-  std::string text = lines.empty() ? "" : "; its output ended with:";
-  for (const std::string& line : lines) {
-    text += line;
-  }
-  return text;
-}
-
-class Runner {
- public:
-  explicit Runner(std::vector<std::string> arguments) : arguments_(std::move(arguments)) {}
-
-  // Returns the folder of the run's traces: one for each Job that the program made.
-  fs::path run(const Layout& layout, std::optional<std::int64_t> steps,
-               const std::string& operators = "") {
-    fs::path folder = scratch_.path() / std::to_string(runs_++);
-    fs::create_directory(folder);
-    const Command command{arguments_,
-                          layout.processes,
-                          {{"DETDDP_TRACE", folder},
-                           {"DETDDP_CHECKPOINT_FOLDER", folder / "checkpoints"},
-                           {"DETDDP_TRACE_OPERATORS", operators},
-                           {"DETDDP_STOP_AFTER", steps ? std::to_string(*steps) : ""},
-                           {"DETDDP_THREADS", std::to_string(layout.threads)},
-                           {"DETDDP_WORKERS", std::to_string(layout.workers)},
-                           {"DETDDP_BUCKET_KB", std::to_string(layout.bucket_kb)},
-                           {"OMP_NUM_THREADS", std::to_string(layout.threads)}},
-                          folder / "output"};
-    try {
-      run_job(command);
-    } catch (const Error& error) {
-      // A program that catches everything may take the stop for an error.
-      if (!fs::exists(folder / detail::kStoppedFile)) {
-        fail("the program failed with ", layout.processes, " processes and ", layout.threads,
-             " threads: ", error.what(), last_lines(folder / "output"));
-      }
-    }
-    if (detail::traces_in(folder).empty()) {
-      fail(arguments_.front(),
-           " left no trace, so it made no detddp::Job; give a program that trains with detddp");
-    }
-    return folder;
-  }
-
- private:
-  std::vector<std::string> arguments_;
-  ScratchFolder scratch_;
-  int runs_ = 0;
+struct Variation {
+  Layout layout;
+  /// Why it cannot be tried. Empty if it can.
+  std::string obstacle;
 };
 
-std::vector<Layout> layouts_for(RunFacts facts) {
+std::vector<Variation> variations_for(RunFacts facts) {
   auto& recipe = facts.by_kind["recipe"];
   const std::int64_t replicas = detail::from_text<std::int64_t>(recipe["replicas"]).value_or(1);
-  std::vector<Layout> layouts = {kBaseline,
-                                 {1, std::min<std::int64_t>(replicas, 3), 4, 64},
-                                 {1, std::min<std::int64_t>(replicas, 8), 1, 1024}};
-  if (replicas > 1 && !recipe.contains("DetDDP::forward: processes")) {
-    layouts.push_back({2, std::min<std::int64_t>(replicas / 2, 2), 2, 256});
-  }
-  return layouts;
+  return {{kBaseline},
+          {{1, std::min<std::int64_t>(replicas, 3), 4, 64}},
+          {{1, std::min<std::int64_t>(replicas, 8), 1, 1024}},
+          {{2, std::clamp<std::int64_t>(replicas / 2, 1, 2), 2, 256},
+           replicas == 1 ? "one replica needs only one process, and one thread"
+           : recipe.contains("DetDDP::forward: processes")
+               ? "DetDDP::forward without global_view makes the processes part of the recipe"
+               : ""}};
 }
 
 void print_row(const Layout& layout, const std::string& result) {
@@ -104,7 +43,21 @@ void print_row(const Layout& layout, const std::string& result) {
             << std::flush;
 }
 
-void name_operator(Runner& runner, const Layout& layout, const Divergence& divergence,
+const char* describe_sandbox(std::optional<Sandbox::Kind> kind) {
+  return kind == Sandbox::Kind::Overlay
+             ? "The program's changes to files are discarded after each run."
+         : kind == Sandbox::Kind::ReadOnly
+             ? "The program may write only to TMPDIR and /dev."
+             : "There is no sandbox: only what Checkpoint saves is kept from your files.";
+}
+
+std::string result_of(const TraceDiff& diff, bool same) {
+  return same              ? "same"
+         : diff.divergence ? "differs at " + diff.divergence->where()
+                           : "differs in length";
+}
+
+void name_operator(TrialRuns& runner, const Layout& layout, const Divergence& divergence,
                    std::int64_t steps) {
   const std::string place = divergence.operators_place();
   const fs::path first = runner.run(kBaseline, steps, place);
@@ -121,21 +74,72 @@ void name_operator(Runner& runner, const Layout& layout, const Divergence& diver
   }
 }
 
+// After two saves in a row, since a schedule that starts again can agree with one by chance.
+// Returns an explanation if a resumed run has other bits.
+std::optional<std::string> try_resumes(TrialRuns& runner, const fs::path& baseline,
+                                       const Layout& layout, std::optional<std::int64_t> steps) {
+  const std::vector<std::int64_t> saves = saves_in(baseline);
+  if (saves.empty()) {
+    print_row(layout, "kill and resume skipped: no checkpoint was saved between two steps");
+    return std::nullopt;
+  }
+  for (const std::int64_t save :
+       saves | std::views::drop((saves.size() - 1) / 2) | std::views::take(2)) {
+    const std::string trial = fmt::format("killed after {} steps and resumed: ", save);
+    fs::path resumed;
+    TraceDiff diff;
+    try {
+      resumed = runner.resume(kBaseline, save, layout, steps);
+      diff = diff_traces(baseline, resumed);
+    } catch (const Error& error) {
+      if (!resumed.empty()) {
+        print_row(layout,
+                  "kill and resume skipped: the resumed run's traces lack the baseline's steps");
+        return std::nullopt;
+      }
+      print_row(layout, trial + "failed");
+      return fmt::format("After the kill, {}\n", error.what());
+    }
+    if (!diff.facts[1].by_kind["layout"].contains("checkpoint: loaded")) {
+      print_row(layout,
+                "kill and resume skipped: the program loaded no checkpoint when started again");
+      return std::nullopt;
+    }
+    // Under a limit, a run that resumed from an earlier save ends earlier.
+    const bool same = !diff.divergence && (steps || !diff.lengths_differ);
+    print_row(layout, trial + result_of(diff, same));
+    if (!same) {
+      diff.names = {"the baseline", "the resumed run"};
+      return diff.text() +
+             "Add all that training changes to the checkpoint, such as a scheduler or a "
+             "counter, and start the loop where it left off.\n";
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-bool verify(const std::vector<std::string>& arguments, std::optional<std::int64_t> steps) {
-  Runner runner(arguments);
+bool verify(const std::vector<std::string>& arguments, std::optional<std::int64_t> steps,
+            std::optional<Sandbox::Kind> sandbox) {
+  TrialRuns runner(arguments, sandbox);
   const fs::path baseline = runner.run(kBaseline, steps);
-  const TraceDiff itself = diff_traces(baseline, baseline);
+  TraceDiff itself = diff_traces(baseline, baseline);
   if (!itself.saw_gradients) {
     fail(arguments.front(),
          " took no training step, so there is nothing to verify; let it take some");
   }
-  std::cout << "processes  threads  workers  bucket KiB  result\n";
+  std::cout << describe_sandbox(runner.sandbox())
+            << "\n\nprocesses  threads  workers  bucket KiB  result\n";
   print_row(kBaseline, fmt::format("the baseline, of {} calls", itself.same_calls));
 
   std::optional<std::pair<Layout, TraceDiff>> culprit;
-  for (const Layout& layout : layouts_for(itself.facts[0])) {
+  const std::vector<Variation> variations = variations_for(itself.facts[0]);
+  for (const auto& [layout, obstacle] : variations) {
+    if (!obstacle.empty()) {
+      print_row(layout, "skipped: " + obstacle);
+      continue;
+    }
     TraceDiff diff;
     try {
       diff = diff_traces(baseline, runner.run(layout, steps));
@@ -147,18 +151,25 @@ bool verify(const std::vector<std::string>& arguments, std::optional<std::int64_
       continue;
     }
     const bool same = !diff.divergence && diff.remarks.empty();
-    print_row(layout, same              ? "same"
-                      : diff.divergence ? "differs at " + diff.divergence->where()
-                                        : "differs in length");
+    print_row(layout, result_of(diff, same));
     if (!same && !culprit) {
       culprit.emplace(layout, std::move(diff));
     }
   }
+  if (itself.facts[0].by_kind["recipe"]["device"].starts_with("cuda")) {
+    std::cout << "Other numbers of GPUs were skipped, since the program chooses its own; trace a "
+                 "run on each, and compare them with detddp diff.\n";
+  }
   if (!culprit) {
+    if (const auto explanation = try_resumes(runner, baseline, variations[1].layout, steps)) {
+      std::cout << '\n' << *explanation;
+      return false;
+    }
     std::cout << "same: every layout gave the baseline's bits"
               << (steps ? fmt::format(", as far as step {}\n", *steps) : "\n");
     return true;
   }
+  print_row(variations[1].layout, "kill and resume skipped: unbroken runs differ already");
   auto& [layout, diff] = *culprit;
   diff.names = {"the baseline", "the first run that differs"};
   std::cout << '\n' << diff.text() << std::flush;

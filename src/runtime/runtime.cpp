@@ -53,7 +53,9 @@ Runtime::Runtime(const JobOptions& options)
       rng_(options_.seed()),
       diagnostics_(options_, dist_.devices(), open_trace(options_, dist_, workers_.concurrency())),
       stop_after_(
-          integer_variable("DETDDP_STOP_AFTER", 0, std::numeric_limits<std::int64_t>::max())) {
+          integer_variable("DETDDP_STOP_AFTER", 0, std::numeric_limits<std::int64_t>::max())),
+      kill_after_(
+          integer_variable("DETDDP_KILL_AFTER", 0, std::numeric_limits<std::int64_t>::max())) {
   if (syncs_batchnorm()) {
     check_thread_for_each_replica("Job: under Sync");
   }

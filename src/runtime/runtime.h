@@ -41,8 +41,9 @@ class Runtime {
   CollectiveFingerprint fingerprint(std::string what) {
     return {std::move(what), rng_.main().draws()};
   }
-  /// The training steps that DETDDP_STOP_AFTER allows.
+  /// The training steps that DETDDP_STOP_AFTER and DETDDP_KILL_AFTER allow.
   std::optional<std::int64_t> stop_after() const { return stop_after_; }
+  std::optional<std::int64_t> kill_after() const { return kill_after_; }
 
   /// Throws `Error` unless `who` is called on the job's thread, outside a replica's callback,
   /// while the job lives and its settings hold.
@@ -65,6 +66,7 @@ class Runtime {
   RngRegistry rng_;
   Diagnostics diagnostics_;
   std::optional<std::int64_t> stop_after_;
+  std::optional<std::int64_t> kill_after_;
   std::thread::id thread_ = std::this_thread::get_id();
   std::atomic<bool> ended_ = false;
   bool stopped_ = false;

@@ -102,6 +102,13 @@ void Trace::mark_stopped() const {
   }
 }
 
+void Trace::mark_saved(std::int64_t calls) const {
+  if (writes()) {
+    const std::string line = concat(calls, "\n");
+    File(folder_ / kSavesFile, O_WRONLY | O_CREAT | O_APPEND).write(std::as_bytes(std::span(line)));
+  }
+}
+
 std::optional<fs::path> Trace::operator_file(const std::string& place,
                                              const std::string& who) const {
   if (place != operators_place_) {

@@ -15,8 +15,11 @@
 namespace detddp::detail {
 
 inline constexpr std::int64_t kTraceFormat = 1;
-/// An empty file beside the traces, which says that DETDDP_STOP_AFTER ended the run.
+/// An empty file beside the traces, which says that the run was stopped or killed on request.
 inline constexpr const char* kStoppedFile = "stopped";
+/// Under `verify`: the number of training calls before each save that another followed, one to a
+/// line.
+inline constexpr const char* kSavesFile = "saves";
 
 /// One call of a model, as one line of a trace. See docs/formats.md.
 struct CallRecord {
@@ -59,6 +62,7 @@ class Trace {
   void add_notice(const std::string& text);
   void add_call(const CallRecord& record);
   void mark_stopped() const;
+  void mark_saved(std::int64_t calls) const;
 
   bool logs_operators() const { return observer_.has_value(); }
   /// Where `who` should log its operators, if those of this `place` were asked for.
