@@ -6,9 +6,9 @@
 
 #include <algorithm>
 #include <stdexcept>
-#include <vector>
 
 #include "train_images/idx_file.h"
+#include "train_images/idx_folder.h"
 
 namespace examples {
 namespace {
@@ -17,42 +17,14 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t kSmallestSide = 4;
 
-// "Train-Images.idx3-ubyte.gz" and "train-images-idx3-ubyte" both give the latter.
-std::string plain_name(const fs::path& path) {
-  std::string name = path.filename().string();
-  std::ranges::transform(name, name.begin(), [](unsigned char c) {
-    return c == '.' || c == '_' ? '-' : static_cast<char>(std::tolower(c));
-  });
-  return name.ends_with("-gz") ? name.substr(0, name.size() - 3) : name;
-}
-
-// Also looks in `raw`, as torchvision has it, and in a folder named like the file, as some
-// archives unpack. Of a file and its gzipped twin, it takes the first.
-fs::path find_file(const fs::path& folder, const std::string& name) {
-  for (const fs::path& place : {folder, folder / "raw", folder / name}) {
-    if (!fs::is_directory(place)) {
-      continue;
-    }
-    std::vector<fs::path> found;
-    for (const fs::directory_entry& entry : fs::directory_iterator(place)) {
-      if (plain_name(entry.path()) == name && entry.is_regular_file()) {
-        found.push_back(entry.path());
-      }
-    }
-    if (!found.empty()) {
-      return std::ranges::min(found);
-    }
+LabelledImages read_split(const IdxFiles& files, std::size_t split) {
+  const fs::path& images = files.images.at(split);
+  const fs::path& labels = files.labels.at(split);
+  LabelledImages data{read_idx_images(images), read_idx_labels(labels)};
+  // EMNIST stores its images column by column.
+  if (files.set.starts_with("emnist")) {
+    data.images = data.images.transpose(1, 2).contiguous();
   }
-  throw std::runtime_error(
-      fmt::format("{} has no file {}, gzipped or not; --data must name a "
-                  "folder with MNIST's four files",
-                  folder.string(), name));
-}
-
-LabelledImages read_split(const fs::path& folder, const std::string& split) {
-  const fs::path images = find_file(folder, split + "-images-idx3-ubyte");
-  const fs::path labels = find_file(folder, split + "-labels-idx1-ubyte");
-  LabelledImages data{read_idx(images, 3), read_idx(labels, 1).to(at::kLong)};
   if (data.images.size(0) != data.labels.size(0)) {
     throw std::runtime_error(
         fmt::format("{} has {} images, but {} has {} labels; take both from one data set",
@@ -69,13 +41,8 @@ LabelledImages read_split(const fs::path& folder, const std::string& split) {
 }  // namespace
 
 ImageData read_image_data(const fs::path& folder) {
-  if (!fs::is_directory(folder)) {
-    throw std::runtime_error(
-        fmt::format("\"{}\" is not a folder; --data must name one with MNIST's "
-                    "four files, or be \"generated\"",
-                    folder.string()));
-  }
-  ImageData data{folder.string(), read_split(folder, "train"), read_split(folder, "t10k")};
+  const IdxFiles files = find_idx_files(folder);
+  ImageData data{folder.string(), read_split(files, 0), read_split(files, 1)};
   const at::Tensor& train = data.train.images;
   const at::Tensor& test = data.test.images;
   if (train.sizes().slice(1) != test.sizes().slice(1)) {

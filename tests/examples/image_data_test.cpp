@@ -39,7 +39,7 @@ struct ImageDataFiles : testing::Test {
 
 TEST_F(ImageDataFiles, ReadAlikeHoweverTheyWereSaved) {
   const std::string expected = content(files.path());
-  EXPECT_EQ(idx_bytes(examples::read_idx(images, 3)), clean);
+  EXPECT_EQ(idx_bytes(examples::read_idx_images(images)), clean);
   fs::remove(images);
   for (const char* name :
        {"train-images-idx3-ubyte.gz", "train-images.idx3-ubyte", "Train-Images.IDX3-ubyte.GZ",
@@ -51,6 +51,38 @@ TEST_F(ImageDataFiles, ReadAlikeHoweverTheyWereSaved) {
       fs::remove(files.path() / name);
     }
   }
+}
+
+TEST_F(ImageDataFiles, EmnistAndQmnistReadAsTheyAreDistributed) {
+  const examples::ImageData mnist = examples::read_image_data(files.path());
+  const ScratchFolder emnist;
+  const ScratchFolder qmnist;
+  for (const auto& [split, data] :
+       {std::pair<std::string, examples::LabelledImages>{"train", mnist.train},
+        {"test", mnist.test}}) {
+    for (const std::string set : {"gzip/emnist-letters-", "gzip/emnist-digits-"}) {
+      write_file(emnist.path() / (set + split + "-images-idx3-ubyte.gz"),
+                 gzipped(idx_bytes(data.images.transpose(1, 2).contiguous())));
+      write_file(emnist.path() / (set + split + "-labels-idx1-ubyte.gz"),
+                 gzipped(idx_bytes(data.labels.to(at::kByte))));
+    }
+    // Eight big-endian integers for each image, of which the first is its class.
+    const at::Tensor table = torch::full({data.labels.size(0), 8, 4}, 255, torch::kByte);
+    table.select(1, 0).zero_().select(1, 3).copy_(data.labels);
+    write_file(qmnist.path() / ("qmnist-" + split + "-labels-idx2-int"),
+               idx_bytes(table).erase(12, 4).replace(2, 2, "\x0c\x02"));
+    write_file(qmnist.path() / ("qmnist-" + split + "-images-idx3-ubyte"), idx_bytes(data.images));
+    write_file(qmnist.path() / ("._qmnist-" + split + "-images-idx3-ubyte"), "of macOS");
+  }
+  EXPECT_EQ(content(qmnist.path()), content(files.path()));
+  EXPECT_EQ(content(emnist.path() / "emnist-letters"), content(files.path()));
+  EXPECT_TRUE(refused<std::runtime_error>([&] { content(emnist.path()); },
+                                          {"emnist-digits, emnist-letters", "name one"}));
+
+  const fs::path labels = qmnist.path() / "qmnist-test-labels-idx2-int";
+  write_file(labels, read_file(labels).replace(12, 1, "\xff"));
+  EXPECT_TRUE(
+      refused<std::runtime_error>([&] { content(qmnist.path()); }, {"row 0 that is negative"}));
 }
 
 TEST_F(ImageDataFiles, EachFaultIsNamed) {
@@ -83,7 +115,7 @@ TEST_F(ImageDataFiles, AMutatedGzipFileIsRefusedOrReadsTheSame) {
     bytes[trial < 20 ? trial : random() % bytes.size()] ^= static_cast<char>(1 << (random() % 8));
     write_file(images, bytes);
     try {
-      EXPECT_EQ(idx_bytes(examples::read_idx(images, 3)), clean);
+      EXPECT_EQ(idx_bytes(examples::read_idx_images(images)), clean);
     } catch (const std::runtime_error&) {
       ++refusals;
     }
