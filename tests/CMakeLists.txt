@@ -24,6 +24,7 @@ target_compile_definitions(test_support PUBLIC DETDDP_SOURCE_DIR="${PROJECT_SOUR
 detddp_add_test_target(test_worker SOURCES processes/worker.cpp LIBRARIES test_support)
 detddp_add_test_target(operator_sweep SOURCES portable/operator_sweep.cpp LIBRARIES test_support)
 detddp_add_test_target(faulty_trainer SOURCES tool/faulty_trainer.cpp LIBRARIES test_support)
+detddp_add_test_target(random_run SOURCES checkpoint/random_run.cpp LIBRARIES test_support)
 detddp_add_test_target(golden_runs SOURCES golden/golden_runs.cpp LIBRARIES test_support)
 
 # ThreadSanitizer would see LibTorch's calls of memcpy and free, but not the atomics that order them.
