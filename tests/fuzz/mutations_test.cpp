@@ -49,5 +49,19 @@ TEST(Mutations, AChangedTraceIsReadOrRefused) {
       whole.substr(0, whole.find('\n') + 1) + std::string(1 << 20, '[') + "\n", whole));
 }
 
+TEST(Mutations, AChangedIndexOrIdxFileIsReadOrRefused) {
+  std::mt19937 random(3);
+  for (const auto& [seed, read] :
+       {std::pair("index/model.json", &read_as_index), {"idx/table", &read_as_idx}}) {
+    const std::string whole = read_file(std::string(DETDDP_SOURCE_DIR "/tests/fuzz/seeds/") + seed);
+    int accepted = 0;
+    for (int trial = 0; trial < 2000; ++trial) {
+      accepted += read(mutated(whole, random)) ? 1 : 0;
+    }
+    EXPECT_GT(accepted, 100) << seed;
+    EXPECT_LT(accepted, 1900) << seed;
+  }
+}
+
 }  // namespace
 }  // namespace detddp::test

@@ -1,4 +1,4 @@
-// libFuzzer's entry point. FUZZ_TRACES picks the trace reader; see scripts/fuzz.sh.
+// libFuzzer's entry point. FUZZ_READER picks the reader; see scripts/fuzz.sh.
 
 #include <cstdlib>
 #include <fstream>
@@ -6,17 +6,37 @@
 
 #include "fuzz/readers.h"
 
+namespace {
+
+// A header, a newline and the data get the header's length, which few mutations would keep right.
+std::string with_length(std::string bytes) {
+  const std::uint64_t length = bytes.find('\n');
+  if (!bytes.starts_with('{') || length == std::string::npos) {
+    return bytes;
+  }
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) +
+         bytes.erase(length, 1);
+}
+
+}  // namespace
+
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer chooses the name.
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
-  static const bool traces = std::getenv("FUZZ_TRACES") != nullptr;
+  static const char* const chosen = std::getenv("FUZZ_READER");
   static const std::string other =
       (std::ostringstream()
-       << std::ifstream(DETDDP_SOURCE_DIR "/tests/fixtures/format-1.jsonl").rdbuf())
+       << std::ifstream(DETDDP_SOURCE_DIR "/tests/fuzz/seeds/trace/run").rdbuf())
           .str();
-  if (traces) {
-    detddp::test::read_as_trace({data, size}, other);
+  const std::string_view reader = chosen != nullptr ? chosen : "";
+  const std::string bytes(data, size);
+  if (reader == "trace") {
+    detddp::test::read_as_trace(bytes, other);
+  } else if (reader == "idx") {
+    detddp::test::read_as_idx(bytes);
+  } else if (reader == "index") {
+    detddp::test::read_as_index(bytes);
   } else {
-    detddp::test::read_as_checkpoint({data, size}, /*mend_checksum=*/true);
+    detddp::test::read_as_checkpoint(with_length(bytes), /*mend_checksum=*/true);
   }
   return 0;
 }
