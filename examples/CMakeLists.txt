@@ -7,8 +7,8 @@ find_library(DETDDP_ICONV_LIBRARY iconv)
 
 detddp_add_target(example_parts STATIC
   SOURCES common/progress.cpp common/trainer_flags.cpp train_images/idx_file.cpp
-          train_images/image_data.cpp train_images/models.cpp train_text/gpt.cpp
-          train_text/text_file.cpp
+          train_images/idx_folder.cpp train_images/image_data.cpp train_images/models.cpp
+          train_text/gpt.cpp train_text/text_file.cpp
   LIBRARIES CLI11::CLI11 indicators::indicators ZLIB::ZLIB $<$<BOOL:${DETDDP_ICONV_LIBRARY}>:${DETDDP_ICONV_LIBRARY}>)
 target_include_directories(example_parts PUBLIC .)
 target_include_directories(example_parts SYSTEM PUBLIC ${DETDDP_UTFCPP_INCLUDE_DIR})
@@ -26,6 +26,6 @@ detddp_add_example(minimal minimal.cpp)
 detddp_add_example(shared_generator shared_generator.cpp)
 detddp_add_example(migration_before migration/before.cpp)
 detddp_add_example(migration_after migration/after.cpp)
-foreach(name train_images train_text fine_tune)
+foreach(name train_images train_text fine_tune pretrained)
   detddp_add_example(${name} ${name}/main.cpp LIBRARIES example_parts)
 endforeach()
