@@ -12,7 +12,7 @@ int main(int argc, char** argv) try {
       {"trace", bench::tracing},         {"cache", bench::caching},
       {"loader", bench::loading},        {"fixed-cost", bench::fixed_cost},
       {"memory", bench::memory},         {"scaling", bench::scaling},
-      {"copy-check", bench::copy_check}};
+      {"copy-check", bench::copy_check}, {"checkpoint", bench::checkpoints}};
   if (argc != 2 || !parts.contains(argv[1])) {
     std::cerr << "Usage: bench_parts PART\nParts:";
     for (const auto& part : parts) {

@@ -16,5 +16,6 @@ void fixed_cost();
 void copy_check();
 void memory();
 void scaling();
+void checkpoints();
 
 }  // namespace bench
