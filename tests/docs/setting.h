@@ -31,7 +31,6 @@ struct Setting {
   detddp::DetDDP<Net>& generator;
   detddp::DetDDP<Tempered>& tempered;
   torch::optim::Optimizer& optimizer;
-  torch::optim::StepLR& scheduler;
   detddp::DataLoader<torch::data::Example<>>& loader;
   detddp::DataLoader<torch::data::Example<>>& test_loader;
   detddp::Batch<torch::data::Example<>>& batch;
@@ -39,7 +38,8 @@ struct Setting {
   Images dataset;
   std::size_t size;
   std::int64_t epoch;
-  std::string file;
   torch::Tensor labels;
+  torch::Tensor lengths;
+  std::function<double()> validation_loss;
   std::function<Net()> make_net;
 };
