@@ -43,4 +43,8 @@ void backward_into(const GraphSurvey& graph, at::TensorList roots, at::TensorLis
 /// Whether a backward pass from `root` would carry a gradient in float16.
 bool has_half_gradients(const at::Tensor& root);
 
+inline bool is_trainable(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.requires_grad();
+}
+
 }  // namespace detddp::detail

@@ -20,8 +20,6 @@
 namespace detddp::detail {
 namespace {
 
-bool needs_gradient(const at::Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }
-
 Tensors detached(at::TensorList tensors) {
   Tensors copies;
   for (const at::Tensor& tensor : tensors) {
@@ -36,7 +34,7 @@ Tensors detached(at::TensorList tensors) {
 Tensors aliases(const Tensors& tensors) {
   Tensors views;
   for (const at::Tensor& tensor : tensors) {
-    views.push_back(!needs_gradient(tensor)           ? tensor
+    views.push_back(!is_trainable(tensor)             ? tensor
                     : tensor.layout() == at::kStrided ? tensor.alias()
                                                       : tensor.clone());
   }
@@ -44,7 +42,7 @@ Tensors aliases(const Tensors& tensors) {
 }
 
 std::int64_t versions_of_trainable(Tensors tensors) {
-  std::erase_if(tensors, std::not_fn(needs_gradient));
+  std::erase_if(tensors, std::not_fn(is_trainable));
   return sum_of_versions(tensors);
 }
 
@@ -219,13 +217,13 @@ Tensors Recomputation::backward(const Tensors& saved, const Tensors& gradients) 
     return results;
   }
   Tensors trainable;
-  std::ranges::copy_if(ends, std::back_inserter(trainable), needs_gradient);
+  std::ranges::copy_if(ends, std::back_inserter(trainable), is_trainable);
   const auto put_back = without_hooks(leaves);
   // Retained, since a captured tensor leads into a part of the caller's graph that has yet to run.
   Tensors found = torch::autograd::grad(roots, trainable, seeds, /*retain_graph=*/true,
                                         /*create_graph=*/false, /*allow_unused=*/true);
   for (std::size_t end = 0, next = 0; end < ends.size(); ++end) {
-    if (needs_gradient(ends[end])) {
+    if (is_trainable(ends[end])) {
       results[end] = std::move(found[next++]);
     }
   }
@@ -285,7 +283,7 @@ Tensors recompute(std::function<Tensors(const Tensors&)> function, const Tensors
         "second call needs its old value; start with an operator that is not in place");
   }
   Tensors roots;
-  std::ranges::copy_if(state->outputs, std::back_inserter(roots), needs_gradient);
+  std::ranges::copy_if(state->outputs, std::back_inserter(roots), is_trainable);
   if (roots.empty()) {
     return std::move(state->outputs);
   }
