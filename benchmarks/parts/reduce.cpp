@@ -6,8 +6,8 @@
 
 #include <iostream>
 
+#include "distributed/descriptors.h"
 #include "distributed/gloo_backend.h"
-#include "distributed/sigpipe_block.h"
 #include "distributed/store.h"
 #include "parts/parts.h"
 #include "runtime/runtime.h"
@@ -17,7 +17,7 @@
 void bench::reduction() {
   namespace detail = detddp::detail;
   constexpr std::int64_t kBytes = 25'000'000;
-  const detail::SigpipeBlock block;
+  detddp::detail::survive_sigpipe();
   const detail::Launch launch = detail::read_launch();
   if (launch.processes < 2) {
     detail::fail("this needs several processes; start it with detddp run -n 2 --");

@@ -10,7 +10,6 @@
 #include <optional>
 #include <vector>
 
-#include "distributed/sigpipe_block.h"
 #include "support/error.h"
 
 namespace detddp::detail {
@@ -30,17 +29,6 @@ bool completes(const Work& work, milliseconds timeout) noexcept {
     return work && work->wait(timeout);
   } catch (...) {
     return false;
-  }
-}
-
-// Under load, a SIGPIPE has ended a process despite SigpipeBlock. This is a handler and not
-// SIG_IGN, which the programs that this one starts would inherit.
-void survive_sigpipe() {
-  struct sigaction action{};
-  if (sigaction(SIGPIPE, nullptr, &action) == 0 && action.sa_handler == SIG_DFL) {
-    action.sa_handler = [](int /*signal*/) {};
-    action.sa_flags = SA_RESTART;
-    sigaction(SIGPIPE, &action, nullptr);
   }
 }
 
@@ -67,7 +55,6 @@ class BackendTransport final : public Transport {
     if (closed_) {
       fail("the job's connections are closed: ", *closed_);
     }
-    const SigpipeBlock block;
     std::vector<std::pair<std::int64_t, Work>> transfers;
     transfers.reserve(all.receives.size() + all.sends.size());
     for (const Receive& receive : all.receives) {
@@ -94,7 +81,6 @@ class BackendTransport final : public Transport {
       return;
     }
     closed_ = reason;
-    const SigpipeBlock block;
     reason.copy(own_close_reason_.data(), own_close_reason_.size() - 1);
     std::vector<Work> sent;
     for (std::int64_t peer = 0; peer < processes(); ++peer) {
@@ -160,7 +146,6 @@ class BackendTransport final : public Transport {
 
 std::unique_ptr<Transport> make_backend_transport(c10::intrusive_ptr<c10d::Backend> backend,
                                                   milliseconds timeout) {
-  survive_sigpipe();
   return std::make_unique<BackendTransport>(std::move(backend), timeout);
 }
 

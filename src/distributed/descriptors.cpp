@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <mutex>
 #include <vector>
@@ -85,6 +86,16 @@ void fill_standard_streams() {
   } while (lowest >= 0 && lowest <= STDERR_FILENO);
   if (lowest >= 0) {
     close(lowest);
+  }
+}
+
+// A handler and not SIG_IGN, which the programs that this one starts would inherit.
+void survive_sigpipe() {
+  struct sigaction action{};
+  if (sigaction(SIGPIPE, nullptr, &action) == 0 && action.sa_handler == SIG_DFL) {
+    action.sa_handler = [](int /*signal*/) {};
+    action.sa_flags = SA_RESTART;
+    sigaction(SIGPIPE, &action, nullptr);
   }
 }
 

@@ -14,6 +14,10 @@ void check_descriptors(std::int64_t connections);
 /// and then whatever the program prints.
 void fill_standard_streams();
 
+/// Makes a write to a closed socket an error, and not the end of the process. Gloo and c10d count
+/// on Python, which ignores SIGPIPE.
+void survive_sigpipe();
+
 /// Keeps the sockets that are opened while it lives from this process's children. Gloo lets them be
 /// inherited, and a child that outlived this process would hide its death from the peers.
 class PrivateSockets {

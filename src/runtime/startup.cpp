@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "distributed/backend_transport.h"
+#include "distributed/descriptors.h"
 #include "distributed/gloo_backend.h"
 #include "distributed/launch.h"
-#include "distributed/sigpipe_block.h"
 #include "distributed/store.h"
 #include "runtime/devices.h"
 #include "runtime/openmp.h"
@@ -60,7 +60,9 @@ c10::intrusive_ptr<c10d::Backend> connect(const JobOptions& options) {
 }
 
 std::unique_ptr<Transport> open_transport(const JobOptions& options) {
-  const SigpipeBlock block;
+  if (options.backend() || options.rendezvous() || read_launch().processes > 1) {
+    survive_sigpipe();
+  }
   auto backend = connect(options);
   return backend ? make_backend_transport(std::move(backend), options.timeout()) : nullptr;
 }

@@ -4,10 +4,22 @@
 
 #include "support/checks.h"
 #include "support/models.h"
+#include "support/programs.h"
 #include "support/serial_tree.h"
 
 namespace detddp::test {
 namespace {
+
+TEST(Job, OfSeveralProcessesSurvivesAWriteToAClosedPipe) {
+  if (in_processes(2)) {
+    const Job job(layout(2, 1));
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe(ends.data()), 0);
+    close(ends[0]);
+    EXPECT_EQ(write(ends[1], "x", 1), -1);
+    close(ends[1]);
+  }
+}
 
 TEST(Job, InitialWeightsFollowFromTheSeed) {
   const auto weights = [](std::uint64_t seed) {
