@@ -140,8 +140,8 @@ SafetensorsFile::Entry SafetensorsFile::entry_of(const std::string& name, const 
   }
   const auto* stored = std::ranges::find(kStoredTypes, dtype.get<std::string>(), &StoredType::name);
   if (stored == kStoredTypes.end()) {
-    refuse(
-        concat("has \"", name, "\" as ", dtype, ", a dtype that detddp does not read; convert it"));
+    refuse(concat("has \"", name, "\" as ", dtype.dump(),
+                  ", a dtype that detddp does not read; convert it"));
   }
   at::ScalarType type = stored->type;
   if (const auto true_type = metadata_.extract(kTypePrefix + name)) {

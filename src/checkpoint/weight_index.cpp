@@ -26,7 +26,7 @@ WeightIndex parse_weight_index(std::string_view text, const std::filesystem::pat
     const std::filesystem::path file = value.is_string() ? value.get<std::string>() : "";
     if (!file.has_filename() || file.is_absolute() || std::ranges::count(file, "..") > 0 ||
         file.native().find('\0') != std::string::npos) {
-      fail(path.string(), " puts \"", name, "\" in ", value,
+      fail(path.string(), " puts \"", name, "\" in ", value.dump(),
            "; it must name a file in the index's own folder");
     }
     files.emplace(name, file.lexically_normal());

@@ -1,5 +1,6 @@
 // libFuzzer's entry point. FUZZ_READER picks the reader; see scripts/fuzz.sh.
 
+#include <cstdint>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
