@@ -60,6 +60,10 @@ void Pipeline::run() {
 
 std::optional<Pipeline::Item> Pipeline::next_item() {
   std::unique_lock lock(mutex_);
+  // A small batch may have no shard in this process.
+  while (next_item_.batch < end_batch_ && order_->shape(next_item_.batch).busy_ranks().empty()) {
+    ++next_item_.batch;
+  }
   changed_.wait(lock, [&] {
     return stopping_ || next_item_.batch == end_batch_ ||
            next_item_.batch < next_taken_ + prefetch_;
@@ -69,9 +73,6 @@ std::optional<Pipeline::Item> Pipeline::next_item() {
   }
   const Item item = next_item_;
   const Range ranks = order_->shape(item.batch).busy_ranks();
-  if (ranks.empty()) {  // Batches never grow, so no later one has a shard here either.
-    return std::nullopt;
-  }
   if (item.rank == ranks.begin) {
     loading_[item.batch] = {std::vector<AnyShard>(ranks.size()),
                             std::vector<std::exception_ptr>(ranks.size()), ranks.size()};

@@ -184,5 +184,25 @@ TEST(Orders, AreTheKnownOnes) {
             "7 8 4 2 10 3 1 6 0 9 5\n");
 }
 
+TEST(Orders, ABatchThatLeavesAProcessNoShardMayComeInMidEpoch) {
+  struct Indices : torch::data::Dataset<Indices> {
+    Example get(std::size_t index) override {
+      return {torch::ones({1}), torch::tensor(static_cast<std::int64_t>(index))};
+    }
+    std::optional<std::size_t> size() const override { return 40; }
+  };
+  if (in_processes(3, {{"DETDDP_TIMEOUT", "30"}})) {
+    const Job job(layout(3, 1));
+    DetDDP ddp(job, plain_net);
+    const DetSampler sampler(job, 40, 8,
+                             SamplerOptions().lengths(torch::arange(40)).max_tokens(60));
+    auto loader = make_data_loader(Indices().map(torch::data::transforms::Stack<>()), sampler,
+                                   LoaderOptions().workers(2));
+    const Metrics seen =
+        ddp.evaluate(loader.epoch(0), [](auto& /*replica*/, auto& shard) { return shard.target; });
+    EXPECT_TRUE(same_bits(seen.outputs.at(0), lengths_of(torch::arange(40), order_of(sampler, 0))));
+  }
+}
+
 }  // namespace
 }  // namespace detddp::test
