@@ -56,6 +56,10 @@ Checkpoint::Checkpoint(Checkpoint&&) noexcept = default;
 Checkpoint& Checkpoint::operator=(Checkpoint&&) noexcept = default;
 
 Checkpoint& Checkpoint::add(DetDDPBase& ddp, const std::string& name) {
+  for (std::size_t index = 0; detail::ParameterHistory& history : ddp.model_->history()) {
+    const at::Tensor& parameter = ddp.model_->originals()->parameters()[index++].tensor;
+    history.trainable = history.trainable.value_or(parameter.requires_grad());
+  }
   // Before the weights are read, since a buffer's member may have been assigned to since the step.
   parts_->facts.emplace_back(
       [model = ddp.model_](Archive& /*archive*/) { model->adopt_assigned_buffers(); });

@@ -12,6 +12,7 @@ namespace {
 // The bits of a parameter's digit in "history".
 constexpr int kStepped = 1;
 constexpr int kDropsGradient = 2;
+constexpr int kKeepsGradient = 4;
 
 void archive_weight(Archive& archive, const std::string& key, const at::Tensor& tensor,
                     bool is_buffer) {
@@ -63,8 +64,10 @@ void archive_parameter(Archive& archive, const std::string& key, const at::Tenso
     parameter.set_requires_grad(trainable.value_or(parameter.requires_grad()));
     history = {
         .version = ParameterHistory::version_of(parameter) - ((bits & kStepped) != 0 ? 1 : 0),
+        .trainable = parameter.requires_grad(),
         .toggled = trainable.has_value(),
-        .drops_gradient = (bits & kDropsGradient) != 0};
+        .drops_gradient = (bits & kDropsGradient) != 0,
+        .keeps_gradient = (bits & kKeepsGradient) != 0};
   });
 }
 
@@ -78,7 +81,8 @@ void archive_history(Archive& archive, const std::string& key, ReplicatedModule&
     has_trained |= history.version.has_value();
     digits +=
         static_cast<char>('0' + (history.is_stepped(parameters[index].tensor) ? kStepped : 0) +
-                          (history.drops_gradient ? kDropsGradient : 0));
+                          (history.drops_gradient ? kDropsGradient : 0) +
+                          (history.keeps_gradient ? kKeepsGradient : 0));
   }
   if (!archive.has(key + "/history", has_trained)) {
     if (has_trained) {

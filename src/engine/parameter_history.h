@@ -28,7 +28,7 @@ struct ParameterHistory {
   void note_backward(const at::Tensor& parameter, bool gets_gradient) {
     if (is_stepped(parameter)) {
       was_ever_stepped = true;
-      drops_gradient = !parameter.grad().defined();
+      (parameter.grad().defined() ? keeps_gradient : drops_gradient) = true;
     }
     version = version_of(parameter);
     toggled = is_toggled(parameter);
@@ -40,21 +40,26 @@ struct ParameterHistory {
   bool is_stepped(const at::Tensor& parameter) const {
     return version && *version != version_of(parameter);
   }
-  /// Whether it was ever frozen or unfrozen after the first backward pass.
+  /// Whether it was ever frozen or unfrozen after the first backward pass, or after it was added to
+  /// a checkpoint.
   bool is_toggled(const at::Tensor& parameter) const {
     return toggled || (trainable && *trainable != parameter.requires_grad());
   }
-  /// False if a step has used `.grad`, and the loop sets it to none before the next backward pass.
+  /// False if a step has used `.grad`, and the loop always sets it to none before the next backward
+  /// pass.
   bool needs_gradient(const at::Tensor& parameter) const {
-    return parameter.grad().defined() && !(drops_gradient && is_stepped(parameter));
+    return parameter.grad().defined() &&
+           (keeps_gradient || !drops_gradient || !is_stepped(parameter));
   }
 
   /// At the last backward pass.
   std::optional<std::uint64_t> version;
   std::optional<bool> trainable;
   bool toggled = false;
-  /// Whether the last backward pass after a step found no `.grad`.
+  /// Whether some backward pass after a write found no `.grad`, and whether one found one. Both
+  /// hold for a loop that clamps weights while it accumulates.
   bool drops_gradient = false;
+  bool keeps_gradient = false;
   bool had_gradient = false;
   bool was_ever_stepped = false;
 };

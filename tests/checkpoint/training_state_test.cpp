@@ -235,6 +235,15 @@ TEST(TrainingState, GradientsThatTheLoopKeepsResume) {
       optimizer.step();
     }
   }));
+  // The same, with a write to the weights that is no step.
+  expect_resumes(with_step([](Start& start, optim::Optimizer& optimizer) {
+    start.backward();
+    start.ddp.parameters().front().detach().clamp_(-5, 5);
+    if (start.ddp.steps() % 2 == 0) {
+      optimizer.step();
+      optimizer.zero_grad();
+    }
+  }));
   // Never cleared.
   expect_resumes(with_step([](Start& start, optim::Optimizer& optimizer) {
     start.backward();
@@ -357,6 +366,21 @@ TEST(TrainingState, APathThatCannotBeWrittenIsFoundBeforeTraining) {
                       {"too long"}));
   EXPECT_FALSE(checkpoint.resume(folder.path() / "plain" / "file"));
   EXPECT_TRUE(mentions(notices.text, {"a save to this path will fail"}));
+}
+
+TEST(TrainingState, AParameterFrozenJustBeforeTheFirstStepStaysFrozen) {
+  expect_resumes([](Start& start) {
+    optim::SGD optimizer(start.ddp.parameters(), 0.1);
+    start.checkpoint.add(optimizer);
+    start.loop([&] {
+      if (start.ddp.steps() % 6 == 0) {
+        start.ddp.parameters().front().set_requires_grad(start.ddp.steps() > 0);
+      }
+      optimizer.zero_grad();
+      start.backward();
+      optimizer.step();
+    });
+  });
 }
 
 }  // namespace
