@@ -67,7 +67,9 @@ Checkpoint& Checkpoint::add(DetDDPBase& ddp, const std::string& name) {
     archive_model(archive, key, *model);
   });
   parts_->members.emplace("model", ddp.model_->name());
-  return add_module(ddp.master(), name);
+  add_module(ddp.master(), name);
+  parts_->modules.back().first_shapes = ddp.model_->originals()->first_shapes();
+  return *this;
 }
 
 Checkpoint& Checkpoint::add(torch::nn::Module& module, const std::string& name) {
@@ -76,9 +78,19 @@ Checkpoint& Checkpoint::add(torch::nn::Module& module, const std::string& name) 
 
 Checkpoint& Checkpoint::add_module(const std::shared_ptr<torch::nn::Module>& module,
                                    const std::string& name) {
-  parts_->modules.emplace_back(module, name);
-  if (auto* stateful = dynamic_cast<Stateful*>(module.get())) {
-    add_state(label("module", name), std::bind_front(&Stateful::state_dict, stateful));
+  detail::Shapes shapes;
+  for (const at::Tensor& buffer : module->buffers()) {
+    shapes[buffer.unsafeGetTensorImpl()] = buffer.sizes().vec();
+  }
+  parts_->modules.push_back({module, name, std::move(shapes)});
+
+  auto layers = module->named_modules("", /*include_self=*/false);
+  layers.insert("", module);
+  for (const auto& layer : layers) {
+    if (auto* stateful = dynamic_cast<Stateful*>(layer->get())) {
+      add_state(label("module", name) + (layer.key().empty() ? "" : "/" + layer.key()),
+                std::bind_front(&Stateful::state_dict, stateful));
+    }
   }
   return *this;
 }

@@ -23,6 +23,9 @@ inline constexpr const char* kChecksumKey = "detddp.checksum";
 inline constexpr const char* kTypePrefix = "detddp.dtype/";
 /// Before a later name of a tied weight. The value is the name that it is stored under.
 inline constexpr std::string_view kTiePrefix = "tied/";
+/// Before the name of a buffer whose shape training has changed, and which may so differ on
+/// loading.
+inline constexpr const char* kResizedPrefix = "resized/";
 /// What a `CheckpointFolder` ranks the file by.
 inline constexpr const char* kMetricKey = "folder/metric";
 

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "checkpoint/assign.h"
+#include "checkpoint/file_layout.h"
 #include "checkpoint/job_file.h"
 #include "checkpoint/weight_files.h"
 #include "support/dense.h"
@@ -113,7 +114,9 @@ class WeightLoader {
     }
     const WeightFiles::Source source = files_.tensors().at(stored.mapped());
     const SafetensorsFile::Entry& entry = *source.entry;
-    const bool may_have_grown = is_buffer && (tensor.numel() == 0 || files_.is_checkpoint());
+    const bool may_have_grown =
+        is_buffer &&
+        (tensor.numel() == 0 || source.file->metadata().contains(kResizedPrefix + entry.name));
     if ((tensor.sizes() != entry.shape && !may_have_grown) || tensor.layout() != at::kStrided ||
         !c10::canCast(entry.type, tensor.scalar_type()) ||
         (!is_buffer && tensor.is_floating_point() && !c10::isFloatingType(entry.type))) {

@@ -15,19 +15,22 @@ constexpr int kDropsGradient = 2;
 constexpr int kKeepsGradient = 4;
 
 void archive_weight(Archive& archive, const std::string& key, const at::Tensor& tensor,
-                    bool is_buffer) {
+                    bool is_buffer, bool was_resized) {
   if (archive.loading() && !archive.has(key)) {
     archive.refuse(
         concat("has no tensor \"", key, "\"; load it into the model that it was saved from"));
   }
   const at::Tensor stored = archive.serialize(key, tensor);
-  // A buffer may have grown, as a cache does.
+  const std::string mark = kResizedPrefix + key;
+  const bool is_marked = archive.has(mark, was_resized) && archive.serialize(mark, true);
+  const bool is_empty_buffer = is_buffer && tensor.numel() == 0;
   if (!stored.defined() || stored.layout() != tensor.layout() ||
-      (!is_buffer && stored.sizes() != tensor.sizes()) ||
-      (stored.dtype() != tensor.dtype() && !(is_buffer && tensor.numel() == 0))) {
+      (stored.sizes() != tensor.sizes() && !is_marked && !was_resized && !is_empty_buffer) ||
+      (stored.dtype() != tensor.dtype() && !is_empty_buffer)) {
     archive.refuse(concat("has \"", key, "\" as ", stored.scalar_type(), " ", stored.sizes(),
                           ", but the model's is ", tensor.scalar_type(), " ", tensor.sizes(),
-                          "; load it into the model that it was saved from"));
+                          "; load it into the model that it was saved from",
+                          is_buffer ? ", or resize_(0) a buffer that grows" : ""));
   }
   archive.on_commit([tensor, stored] { assign_in_place(tensor, stored); });
 }
@@ -106,7 +109,7 @@ void archive_history(Archive& archive, const std::string& key, ReplicatedModule&
 }  // namespace
 
 std::vector<NamedTensor> archive_weights(Archive& archive, const torch::nn::Module& module,
-                                         const std::string& name) {
+                                         const std::string& name, const Shapes& first_shapes) {
   std::vector<NamedTensor> parameters;
   std::map<const void*, std::string> first_keys;
   for (const bool is_buffer : {false, true}) {
@@ -114,7 +117,9 @@ std::vector<NamedTensor> archive_weights(Archive& archive, const torch::nn::Modu
       const std::string key = name.empty() ? named.key() : name + "." + named.key();
       const auto [first, is_first] = first_keys.emplace(named->unsafeGetTensorImpl(), key);
       if (is_first) {
-        archive_weight(archive, key, named.value(), is_buffer);
+        const auto shape = first_shapes.find(named->unsafeGetTensorImpl());
+        archive_weight(archive, key, named.value(), is_buffer,
+                       shape != first_shapes.end() && named->sizes() != shape->second);
       } else if (const std::string tie = concat(kTiePrefix, key); archive.has(tie, true)) {
         archive.require(tie, first->second);
       }

@@ -96,8 +96,9 @@ void Checkpoint::Parts::visit(detail::Archive& archive) const {
     fact(archive);
   }
   std::vector<detail::NamedTensor> weights;
-  for (const auto& [module, name] : modules) {
-    std::ranges::move(archive_weights(archive, *module, name), std::back_inserter(weights));
+  for (const auto& [module, name, first_shapes] : modules) {
+    std::ranges::move(archive_weights(archive, *module, name, first_shapes),
+                      std::back_inserter(weights));
   }
   for (const detail::OptimizerPart& optimizer : optimizers) {
     optimizer.visit(archive, weights);

@@ -11,6 +11,7 @@
 
 #include "checkpoint/archive.h"
 #include "checkpoint/optimizer_part.h"
+#include "engine/parameter_set.h"
 #include "runtime/runtime.h"
 
 namespace detddp {
@@ -18,6 +19,11 @@ namespace detddp {
 /// What was added to a `Checkpoint`.
 struct Checkpoint::Parts {
   using Part = std::function<void(detail::Archive&)>;
+  struct Module {
+    std::shared_ptr<const torch::nn::Module> module;
+    std::string name;
+    detail::Shapes first_shapes;
+  };
 
   /// `metadata` is stored beside the parts.
   void save(const std::filesystem::path& file,
@@ -27,7 +33,7 @@ struct Checkpoint::Parts {
 
   std::shared_ptr<detail::Runtime> job;
   std::vector<Part> facts;
-  std::vector<std::pair<std::shared_ptr<const torch::nn::Module>, std::string>> modules;
+  std::vector<Module> modules;
   std::vector<detail::OptimizerPart> optimizers;
   std::vector<Part> others;
   /// Those of the job's models, loaders, samplers and loss scalers.

@@ -74,6 +74,9 @@ ParameterSet::ParameterSet(const ModuleAdapter& module, c10::Device device)
   for (const NamedTensor& parameter : parameters_) {
     sparse_.push_back(module.has_sparse_gradient(parameter.tensor));
   }
+  for (const NamedTensor& buffer : buffers_) {
+    first_shapes_[buffer.tensor.unsafeGetTensorImpl()] = buffer.tensor.sizes().vec();
+  }
 }
 
 Fields ParameterSet::fields() const {

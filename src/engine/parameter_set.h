@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -31,6 +32,9 @@ struct RunningStatistics {
   std::optional<std::size_t> batches;
 };
 
+/// By tensor.
+using Shapes = std::map<const void*, std::vector<std::int64_t>>;
+
 /// The wrapped module's own parameters and buffers, which hold the weights and get the gradients.
 /// The rest of the engine refers to them by their indices here.
 class ParameterSet {
@@ -42,6 +46,8 @@ class ParameterSet {
   const UniqueTensors& parameters() const { return parameters_; }
   const UniqueTensors& buffers() const { return buffers_; }
   const std::vector<RunningStatistics>& statistics() const { return statistics_; }
+  /// Of the buffers, when the module was wrapped.
+  const Shapes& first_shapes() const { return first_shapes_; }
   bool has_sparse_gradient(std::size_t parameter) const { return sparse_[parameter]; }
 
   /// Each tensor's dtype, shape and strides.
@@ -60,6 +66,7 @@ class ParameterSet {
   UniqueTensors buffers_;
   std::vector<RunningStatistics> statistics_;
   std::vector<bool> sparse_;
+  Shapes first_shapes_;
 };
 
 }  // namespace detddp::detail

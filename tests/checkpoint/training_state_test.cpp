@@ -383,5 +383,34 @@ TEST(TrainingState, AParameterFrozenJustBeforeTheFirstStepStaysFrozen) {
   });
 }
 
+TEST(TrainingState, OnlyABufferThatGrewMayChangeItsShapeAndAStatefulLayerReturns) {
+  struct Counter : nn::Module, Stateful {
+    void state_dict(StateDict& state) override { state.add(calls, "calls"); }
+    int calls = 0;
+  };
+  struct Masked : nn::Module {
+    explicit Masked(std::int64_t size) : mask(register_buffer("mask", torch::ones({size}))) {}
+    at::Tensor mask;
+    std::shared_ptr<Counter> counter = register_module("counter", std::make_shared<Counter>());
+  };
+  const ScratchFolder folder;
+  const auto file = folder.path() / "file";
+  const Job job(layout(3, 1));
+  Masked saved(4);
+  Masked other(16);
+  Checkpoint checkpoint(job);
+  checkpoint.add(saved).save(file);
+  EXPECT_TRUE(
+      refused([&] { Checkpoint(job).add(other).load(file); }, {"[4]", "[16]", "resize_(0)"}));
+  EXPECT_TRUE(refused([&] { load_weights(other, file); }, {"[4]", "[16]"}));
+
+  saved.mask.resize_({6}).fill_(2);
+  saved.counter->calls = 3;
+  checkpoint.save(file);
+  Checkpoint(job).add(other).load(file);
+  EXPECT_TRUE(same_bits(other.mask, saved.mask));
+  EXPECT_EQ(other.counter->calls, 3);
+}
+
 }  // namespace
 }  // namespace detddp::test
