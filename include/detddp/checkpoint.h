@@ -57,9 +57,14 @@ class Checkpoint {
   /// An optimizer's groups, options and state, and whatever its own `save` writes. Throws `Error`
   /// if it has state of an unknown type, for which it needs an adapter.
   Checkpoint& add(torch::optim::Optimizer& optimizer, const std::string& name = "");
-  template <std::same_as<OptimizerAdapter> Adapter>
-  Checkpoint& add(torch::optim::Optimizer& optimizer, const Adapter& adapter,
-                  const std::string& name = "") {
+  template <std::derived_from<torch::optim::Optimizer> Optimizer,
+            std::same_as<OptimizerAdapter> Adapter>
+  Checkpoint& add(Optimizer& optimizer, Adapter adapter, const std::string& name = "") {
+    // One that has no members needs no word about them.
+    if (sizeof(Optimizer) == sizeof(torch::optim::Optimizer) &&
+        typeid(optimizer) == typeid(Optimizer) && !adapter.members()) {
+      adapter.members([](StateDict& /*state*/) {});
+    }
     return add_optimizer(optimizer, adapter, name);
   }
   /// A scheduler's progress. Add its optimizer too, which holds the rates.

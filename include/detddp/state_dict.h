@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/tensor.h>
 #include <detddp/generator.h>
 
 #include <cstddef>
@@ -50,12 +51,22 @@ class StateDict {
   template <typename Item>
     requires detail::kIsStateItem<std::vector<Item>>
   StateDict& add(std::vector<Item>& values, const std::string& name) {
-    const auto items = std::make_shared<std::vector<Item>>(values);
-    items->resize(serialize_length(name + "/size", values.size()));
-    for (std::size_t index = 0; index < items->size(); ++index) {
-      add((*items)[index], name + "/" + std::to_string(index));
+    if constexpr (std::is_arithmetic_v<Item>) {
+      using Wide = std::conditional_t<std::is_floating_point_v<Item>, double, std::int64_t>;
+      const std::vector<Wide> wide(values.begin(), values.end());
+      return on_commit(
+          [&values, stored = serialize_numbers(name, at::tensor(at::ArrayRef<Wide>(wide)))] {
+            const Wide* numbers = stored.template const_data_ptr<Wide>();
+            values.assign(numbers, numbers + stored.numel());
+          });
+    } else {
+      const auto items = std::make_shared<std::vector<Item>>(values);
+      items->resize(serialize_length(name + "/size", values.size()));
+      for (std::size_t index = 0; index < items->size(); ++index) {
+        add((*items)[index], name + "/" + std::to_string(index));
+      }
+      return on_commit([&values, items] { values = std::move(*items); });
     }
-    return on_commit([&values, items] { values = std::move(*items); });
   }
 
  private:
@@ -63,6 +74,7 @@ class StateDict {
   std::uint64_t serialize(const std::string& name, std::uint64_t value);
   double serialize(const std::string& name, double value);
   std::size_t serialize_length(const std::string& name, std::size_t length);
+  at::Tensor serialize_numbers(const std::string& name, const at::Tensor& numbers);
   StateDict& on_commit(std::function<void()> change);
 
   detail::Archive* archive_;

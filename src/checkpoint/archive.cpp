@@ -148,7 +148,13 @@ at::Tensor Archive::place(const std::string& key, at::Tensor value) {
 }
 
 at::Tensor Archive::serialize_placed(const std::string& key, const at::Tensor& value) {
+  values_.emplace(key, value);
   return place(key, serialize(key, value));
+}
+
+bool Archive::claim(const at::Tensor& target, const at::Tensor& stored) {
+  const auto [first, is_first] = claims_.emplace(target.unsafeGetTensorImpl(), stored);
+  return is_first || same_bits(first->second, stored);
 }
 
 at::Tensor Archive::serialize_shared(const std::string& key, const at::Tensor& value) {

@@ -57,6 +57,11 @@ class Archive {
   /// Likewise, but it only refers to a tensor that is stored already.
   at::Tensor serialize_shared(const std::string& key, const at::Tensor& value);
 
+  /// The run's own tensors that `serialize_placed` has been given, by key.
+  const std::map<std::string, at::Tensor>& values() const { return values_; }
+  /// Whether loading may copy `stored` into `target`: not if that is to get other values too.
+  bool claim(const at::Tensor& target, const at::Tensor& stored);
+
   /// Stores a fact, or refuses a file that has another.
   void require(const std::string& key, const std::string& value);
 
@@ -80,6 +85,8 @@ class Archive {
   /// While saving, each tensor's first key. While loading, the tensors that were taken.
   std::map<const void*, std::string> keys_;
   std::map<std::string, at::Tensor> taken_;
+  std::map<std::string, at::Tensor> values_;
+  std::map<const void*, at::Tensor> claims_;
   std::multimap<Order, std::function<void()>> changes_;
 };
 

@@ -91,16 +91,20 @@ OptimizerPart::Groups OptimizerPart::groups_in(const Archive& archive,
     }
   }
   std::map<std::size_t, std::pair<std::size_t, at::Tensor>> added;
-  for (const auto& [name, parameter] : weights) {
+  const auto add_if_placed = [&](const std::string& key, const at::Tensor& parameter) {
     std::size_t number = 0;
     std::size_t group = 0;
-    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the whole text is required
-    // later.
-    if (std::sscanf(archive.peek(concat(key_, "/", name, "/place")).c_str(),
-                    "number %zu, in group %zu", &number, &group) == 2 &&
-        held.insert(parameter.unsafeGetTensorImpl()).second) {
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): `visit` requires the text.
+    if (std::sscanf(archive.peek(key).c_str(), "number %zu, in group %zu", &number, &group) == 2 &&
+        parameter.defined() && held.insert(parameter.unsafeGetTensorImpl()).second) {
       added.try_emplace(number, group, parameter);
     }
+  };
+  for (const auto& [name, parameter] : weights) {
+    add_if_placed(concat(key_, "/", name, "/place"), parameter);
+  }
+  for (const auto& [name, value] : archive.values()) {
+    add_if_placed(concat(key_, "/holds ", name), value);
   }
   const auto count = from_text<std::size_t>(archive.peek(key_ + "/groups")).value_or(0);
   while (groups.size() < std::min(count, archive.keys_left())) {
@@ -125,6 +129,12 @@ void OptimizerPart::visit_options(Archive& archive, const std::string& key,
     } else {
       save_torch_archive(archive, key, saved);
     }
+  } else if (!archive.loading()) {
+    diagnostics_->notify("options of " + key_,
+                         concat("Checkpoint::save: of the options of ", type_name(),
+                                ", only the rate is saved; if training changes others, or adds "
+                                "a group with others, a resumed run will have other bits, so "
+                                "override both forms of their serialize"));
   }
   // A scheduler changes it, whether or not `serialize` has it.
   if (double rate = 0; archive.has(key + "/lr", is_overridden([&] { rate = options.get_lr(); }))) {
@@ -192,8 +202,8 @@ void OptimizerPart::visit_own_save(Archive& archive,
     }
   } else if (has_unknown_state()) {
     fail(type_name(), " holds per-parameter state of a type of its own", kNameTheState);
-  } else if (!adapter_.members() && adapter_.make_state() == nullptr &&
-             *kind_->optimizer_type != typeid(*optimizer_)) {
+  } else if (!adapter_.members() &&
+             (kind_ == nullptr || *kind_->optimizer_type != typeid(*optimizer_))) {
     diagnostics_->notify(
         "members of " + key_,
         concat(
@@ -225,6 +235,10 @@ void OptimizerPart::visit(Archive& archive, const std::vector<NamedTensor>& weig
   for (const auto& [name, parameter] : weights) {
     names.emplace(parameter.unsafeGetTensorImpl(), name);
   }
+  std::map<const void*, std::string> values;
+  for (const auto& [name, value] : archive.values()) {
+    values.emplace(value.unsafeGetTensorImpl(), concat(key_, "/holds ", name));
+  }
   const std::string left_to_save = key_ + "/state is in saved";
   const bool skips_state =
       archive.has(left_to_save, has_unknown_state()) && archive.serialize(left_to_save, true);
@@ -241,8 +255,15 @@ void OptimizerPart::visit(Archive& archive, const std::vector<NamedTensor>& weig
       }
       const std::string key =
           concat(key_, "/", names.contains(id) ? names.at(id) : concat("#", number));
-      archive.require(key + "/place", concat("number ", number, ", in group ", index, ", of shape ",
-                                             parameter.sizes()));
+      const std::string place =
+          concat("number ", number, ", in group ", index, ", of shape ", parameter.sizes());
+      archive.require(key + "/place", place);
+      // A tensor outside any module, such as a temperature, is known by the value that it was added
+      // as.
+      if (const auto value = values.find(id);
+          value != values.end() && archive.has(value->second, true)) {
+        archive.require(value->second, place);
+      }
       if (!skips_state) {
         visit_state(archive, key, parameter);
       }

@@ -100,15 +100,16 @@ void Checkpoint::Parts::visit(detail::Archive& archive) const {
     std::ranges::move(archive_weights(archive, *module, name, first_shapes),
                       std::back_inserter(weights));
   }
-  for (const detail::OptimizerPart& optimizer : optimizers) {
-    optimizer.visit(archive, weights);
-  }
   Generator& main = job->rng().main();
   archive.on_commit(
       [&main, step = archive.serialize("main stream/step", main.step()),
        draws = archive.serialize("main stream/draws", main.draws())] { main.seek(step, draws); });
   for (const Part& part : others) {
     part(archive);
+  }
+  // Last, since they may hold tensors that were added as values.
+  for (const detail::OptimizerPart& optimizer : optimizers) {
+    optimizer.visit(archive, weights);
   }
   detail::archive_environment(archive, *job);
 }

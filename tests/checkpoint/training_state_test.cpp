@@ -412,5 +412,46 @@ TEST(TrainingState, OnlyABufferThatGrewMayChangeItsShapeAndAStatefulLayerReturns
   EXPECT_EQ(other.counter->calls, 3);
 }
 
+TEST(TrainingState, ALateFreeParameterAndTensorsThatStartAsOneResume) {
+  expect_resumes([](Start& start) {
+    at::Tensor temperature = torch::ones({}).requires_grad_();
+    at::Tensor fast = torch::zeros({2});
+    at::Tensor slow = fast;
+    optim::Adam optimizer(start.ddp.parameters());
+    start.checkpoint.add(optimizer)
+        .add(temperature, "temperature")
+        .add(fast, "fast")
+        .add(slow, "slow");
+    start.train(optimizer, [&] {
+      if (start.ddp.steps() == 2) {
+        optimizer.add_param_group(std::vector{temperature});
+      }
+      fast = fast + 1;
+      slow = slow.lerp(fast, 0.1);
+      optimizer.zero_grad();
+      (temperature * slow).sum().backward();
+      optimizer.step();
+    });
+  });
+}
+
+TEST(TrainingState, MembersBesideATypedStateAndOptionsWithoutSerializeAreReported) {
+  struct BareOptions : optim::OptimizerCloneableOptions<BareOptions> {
+    double get_lr() const override { return 0.1; }
+  };
+  struct CountingLion : Lion {
+    explicit CountingLion(const std::vector<at::Tensor>& parameters) : Lion(parameters) {
+      param_groups_[0].set_options(std::make_unique<BareOptions>());
+    }
+    std::int64_t steps = 0;
+  };
+  const ScratchFolder folder;
+  Start start(folder.path() / "file", 1, 1);
+  CountingLion optimizer(start.ddp.parameters());
+  start.checkpoint.add(optimizer, OptimizerAdapter().param_state<LionParamState>());
+  start.train(optimizer);
+  EXPECT_TRUE(mentions(start.notices.text, {"other members", "only the rate is saved"}));
+}
+
 }  // namespace
 }  // namespace detddp::test
