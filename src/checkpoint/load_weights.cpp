@@ -76,6 +76,7 @@ class WeightLoader {
         match(named.key(), named.value(), tensors == &buffers);
       }
     }
+    check_names(module);
     LoadResult result;
     for (const auto* tensors : {&parameters, &buffers}) {
       for (const auto& named : *tensors) {
@@ -135,6 +136,26 @@ class WeightLoader {
     }
   }
 
+  // A misspelt one would otherwise do nothing, without a word.
+  void check_names(const torch::nn::Module& module) const {
+    std::vector<std::string> names = module.named_parameters().keys();
+    std::ranges::copy(module.named_buffers().keys(), std::back_inserter(names));
+    std::ranges::copy(offered_ | std::views::keys, std::back_inserter(names));
+    for (const std::string& scope : options_->skip()) {
+      if (std::ranges::none_of(
+              names, [&](const std::string& name) { return inside(name, scope).has_value(); })) {
+        refuse(concat("and the model have no \"", scope,
+                      "\" to skip; give a name of the model's, such as ", first_few(names)));
+      }
+    }
+    if (!options_->name().empty() && offered_.empty() && matched_.empty() &&
+        options_->skip().empty() && !names.empty()) {
+      const auto stored = files_.tensors() | std::views::keys;
+      refuse(concat("has no tensor behind \"", options_->name(), ".\"; give the name that starts ",
+                    first_few({stored.begin(), stored.end()})));
+    }
+  }
+
   void check_strictly(const LoadResult& result) const {
     const bool lacks = !result.missing.empty();
     const bool has_more = !result.unused.empty() && (lacks || !files_.is_checkpoint());
@@ -142,7 +163,7 @@ class WeightLoader {
       refuse(concat(lacks ? "has no tensor " + first_few(result.missing) : "",
                     lacks && has_more ? ", and " : "",
                     has_more ? "has " + first_few(result.unused) + ", which the model lacks" : "",
-                    "; give LoadOptions a name_map, or strict(false)"));
+                    "; give LoadOptions a name or a name_map, or strict(false)"));
     }
   }
 

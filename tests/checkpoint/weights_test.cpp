@@ -82,6 +82,10 @@ TEST_F(LoadWeights, AHeadOfAnotherShapeIsRefusedUnlessSkipped) {
   state["8.weight"] = torch::ones({1000, 24});
   const auto file = saved(safetensors_bytes(state));
   EXPECT_TRUE(refuses(file, {"[1000, 24]", "[3, 24]", "skip"}, LoadOptions().strict(false)));
+  EXPECT_TRUE(refuses(saved(safetensors_bytes(state_of(*trained)), "other"), {"no \"FC\" to skip"},
+                      LoadOptions().skip({"FC"})));
+  EXPECT_TRUE(refuses(file, {"no tensor behind \"net.\"", "\"0.bias\""},
+                      LoadOptions().name("net").strict(false)));
   const std::string head = digest(*fresh[8]);
   load_weights(fresh, file, LoadOptions().skip({"8"}));
   EXPECT_EQ(digest(*fresh[8]), head);
