@@ -12,6 +12,14 @@ namespace {
 
 constexpr const char* kLoad = "Checkpoint::load";
 
+// A trial run starts afresh, but may have renamed the link to a file that it saved.
+bool was_saved(const std::filesystem::path& file) {
+  const auto folder = variable("DETDDP_CHECKPOINT_FOLDER");
+  std::error_code no_link;
+  return std::filesystem::exists(place_to_save(file)) ||
+         (folder && std::filesystem::read_symlink(file, no_link).native().starts_with(*folder));
+}
+
 std::string outline_of(const Snapshot& snapshot) {
   WireWriter writer;
   writer.integer(std::ssize(snapshot.values));
@@ -52,6 +60,17 @@ std::filesystem::path place_to_read(const std::filesystem::path& file) {
   return std::filesystem::is_regular_file(saved) ? saved : file;
 }
 
+void link_in_overlay(const std::filesystem::path& file) {
+  // The mark exists in the overlay alone, so a program that has left it replaces nothing.
+  const auto mark = variable("DETDDP_OVERLAY_MARK");
+  if (std::error_code ignored;
+      mark && std::filesystem::exists(*mark) && place_to_save(file) != file) {
+    std::filesystem::create_directories(std::filesystem::absolute(file).parent_path(), ignored);
+    std::filesystem::remove(file, ignored);
+    std::filesystem::create_symlink(place_to_save(file), file, ignored);
+  }
+}
+
 void together(ProcessGroup& group, const char* what, c10::function_ref<void()> work) {
   std::string problem;
   try {
@@ -70,7 +89,7 @@ std::optional<Snapshot> read_together(ProcessGroup& group, const std::filesystem
                                       bool may_be_absent) {
   std::optional<Snapshot> snapshot;
   together(group, kLoad, [&] {
-    if (group.process() == 0 && (!may_be_absent || std::filesystem::exists(place_to_save(file)))) {
+    if (group.process() == 0 && (!may_be_absent || was_saved(file))) {
       snapshot = read_snapshot(place_to_read(file));
     }
   });

@@ -17,6 +17,10 @@ std::filesystem::path place_to_save(const std::filesystem::path& file);
 /// Likewise, but `file` itself if the trial run has not saved one.
 std::filesystem::path place_to_read(const std::filesystem::path& file);
 
+/// After a save. In `verify`'s overlay, where it harms nothing, it makes `file` a link to the trial
+/// run's own, for a program that goes on to copy, rename or list its checkpoints.
+void link_in_overlay(const std::filesystem::path& file);
+
 /// Every process calls it. If `work` throws in any, all throw `Error` with the first one's message.
 void together(ProcessGroup& group, const char* what, c10::function_ref<void()> work);
 

@@ -124,6 +124,7 @@ void Checkpoint::Parts::save(const std::filesystem::path& file,
       detail::Archive archive({.values = metadata});
       visit(archive);
       detail::write_snapshot(detail::place_to_save(file), archive.snapshot());
+      detail::link_in_overlay(file);
     }
   });
   detail::note_save();

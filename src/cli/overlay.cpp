@@ -117,6 +117,7 @@ bool enter_overlay(const Path& writable) {
   for (std::size_t number = 0; const Path& folder : folders) {
     covered += cover(folder, path_of(in_memory) / concat(number++)) ? 1 : 0;
   }
+  const std::ofstream mark(overlay_mark(writable));
   return covered > 0 &&
          mount(path_of(kept).c_str(), writable.c_str(), nullptr, MS_BIND, nullptr) == 0 &&
          set_read_only(writable, false);

@@ -9,4 +9,9 @@ namespace detddp::cli {
 /// done. Returns false if the system does not allow it.
 bool enter_overlay(const std::filesystem::path& writable);
 
+/// A file that exists in that namespace only, if at all.
+inline std::filesystem::path overlay_mark(const std::filesystem::path& writable) {
+  return writable.string() + ".overlay";
+}
+
 }  // namespace detddp::cli

@@ -109,7 +109,8 @@ bool Sandbox::make_read_only() {
 bool Sandbox::enter() const {
   if (mounts_) {
     return (!users_ || setns(users_->descriptor(), CLONE_NEWUSER) == 0) &&
-           setns(mounts_->descriptor(), CLONE_NEWNS) == 0 && chdir(working_folder_.c_str()) == 0;
+           setns(mounts_->descriptor(), CLONE_NEWNS) == 0 && chdir(working_folder_.c_str()) == 0 &&
+           setenv("DETDDP_OVERLAY_MARK", overlay_mark(writable_).c_str(), /*replace=*/1) == 0;
   }
   return !ruleset_ || (setenv("TMPDIR", (writable_ / "tmp").c_str(), /*replace=*/1) == 0 &&
                        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&

@@ -125,11 +125,16 @@ bool verify(const std::vector<std::string>& arguments, std::optional<std::int64_
   TrialRuns runner(arguments, sandbox);
   const fs::path baseline = runner.run(kBaseline, steps);
   TraceDiff itself = diff_traces(baseline, baseline);
+  const char* const loaded =
+      itself.facts[0].by_kind["layout"].contains("checkpoint: loaded")
+          ? "\nIt loaded a checkpoint in its first run, so that may be where every run starts; "
+            "Checkpoint::resume would start afresh."
+          : "";
   if (!itself.saw_gradients) {
     fail(arguments.front(),
-         " took no training step, so there is nothing to verify; let it take some");
+         " took no training step, so there is nothing to verify; let it take some.", loaded);
   }
-  std::cout << describe_sandbox(runner.sandbox())
+  std::cout << describe_sandbox(runner.sandbox()) << loaded
             << "\n\nprocesses  threads  workers  bucket KiB  result\n";
   print_row(kBaseline, fmt::format("the baseline, of {} calls", itself.same_calls));
 

@@ -89,5 +89,20 @@ TEST_F(VerifyRuns, ClosedStandardStreamsDoNotDamageATrace) {
   EXPECT_TRUE(trace_of("all closed", "<&- >&- 2>&-") == whole);
 }
 
+TEST_F(VerifyRuns, UnderAnOverlayAProgramFindsAndRenamesWhatItSaved) {
+  const ImageFiles images;
+  const std::string train_until =
+      program("train_images") + " --model mlp --data " + images.path().string() + " --steps ";
+  const Outcome outcome = run({"env", "-C", folder.path(), program("detddp"), "verify", "--sandbox",
+                               "overlay", "--", "sh", "-c",
+                               train_until + "1 --checkpoint first && mv first second && " +
+                                   train_until + "2 --checkpoint second; exit 1"});
+  if (mentions(outcome.err, {"does not allow"})) {
+    GTEST_SKIP() << outcome.err;
+  }
+  EXPECT_TRUE(mentions(outcome.err, {"resumed from second"}));
+  EXPECT_TRUE(files().empty());
+}
+
 }  // namespace
 }  // namespace detddp::test
