@@ -148,8 +148,7 @@ class WeightLoader {
                       "\" to skip; give a name of the model's, such as ", first_few(names)));
       }
     }
-    if (!options_->name().empty() && offered_.empty() && matched_.empty() &&
-        options_->skip().empty() && !names.empty()) {
+    if (!options_->name().empty() && offered_.empty() && matched_.empty() && !names.empty()) {
       const auto stored = files_.tensors() | std::views::keys;
       refuse(concat("has no tensor behind \"", options_->name(), ".\"; give the name that starts ",
                     first_few({stored.begin(), stored.end()})));
