@@ -90,7 +90,8 @@ void fine_tune(const Flags& flags) {
       });
       ddp.step(optimizer);
       scheduler.step();
-      if (++step % 20 != 0 && step != flags.steps) {
+      ++step;
+      if (step % 20 != 0 && step != flags.steps) {
         continue;
       }
       const detddp::Metrics guesses =

@@ -14,12 +14,12 @@ namespace detddp {
 struct Loss {
   /// `value` is the sum over `count` items.
   template <typename Count>
-  static Loss sum(at::Tensor value, Count count) {
+  static Loss sum(at::Tensor value, const Count& count) {
     return {std::move(value), number(count), false};
   }
   /// `value` is the mean over `count` items.
   template <typename Count>
-  static Loss mean(at::Tensor value, Count count) {
+  static Loss mean(at::Tensor value, const Count& count) {
     return {std::move(value), number(count), true};
   }
 

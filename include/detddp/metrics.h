@@ -17,8 +17,8 @@ struct Metrics {
   std::map<std::string, at::Tensor> sums;
   /// What the callbacks returned for each sample, joined in batch order. They are on the CPU, and
   /// the same in every process.
-  std::vector<at::Tensor> outputs =
-      {};  // NOLINT(readability-redundant-member-init): may be left out.
+  // NOLINTNEXTLINE(readability-redundant-member-init): so that a braced list may leave it out.
+  std::vector<at::Tensor> outputs = {};
 
   /// Throws `Error` if no replica recorded `name`.
   const at::Tensor& sum(const std::string& name) const;
