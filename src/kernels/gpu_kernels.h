@@ -11,15 +11,11 @@
 #include <type_traits>
 #include <variant>
 
+#include "kernels/copy_task.h"
 #include "kernels/distributions.h"
+#include "kernels/foreach.h"
 
 namespace detddp::detail {
-
-/// A thread takes the items `thread`, `thread + threads`, and so on.
-struct GridPlace {
-  std::uint64_t thread;
-  std::uint64_t threads;
-};
 
 /// Calls `use(index, value)` for this thread's share of a draw's first `count` values.
 template <typename Distribution, typename Use>
@@ -129,6 +125,6 @@ using Kernel =
                  FillKernel<Exponential<double>>, FillKernel<Bernoulli>, FillKernel<NarrowIntegers>,
                  FillKernel<WideIntegers>, MaskKernel<float>, MaskKernel<double>,
                  MaskKernel<c10::Half>, MaskKernel<c10::BFloat16>, SumKernel<float>,
-                 SumKernel<double>, SumKernel<std::uint64_t>>;
+                 SumKernel<double>, SumKernel<std::uint64_t>, ForeachKernel<CopyTask>>;
 
 }  // namespace detddp::detail

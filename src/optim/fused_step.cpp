@@ -8,6 +8,7 @@
 #include <atomic>
 
 #include "optim/update_plan.h"
+#include "support/dense.h"
 #include "support/error.h"
 
 namespace detddp::detail {
@@ -80,16 +81,10 @@ void refuse_repeats(const torch::optim::Optimizer& optimizer) {
 
 // Two parameters may be views of one memory, and must then be stepped in turn.
 bool weights_overlap(const std::vector<Update>& updates) {
-  std::vector<std::pair<std::uintptr_t, std::uintptr_t>> spans;
-  spans.reserve(updates.size());
-  for (const Update& update : updates) {
-    const auto start = reinterpret_cast<std::uintptr_t>(update.weight.const_data_ptr());
-    spans.emplace_back(start, start + update.weight.nbytes());
-  }
-  std::ranges::sort(spans);
-  return std::ranges::adjacent_find(spans, [](const auto& earlier, const auto& later) {
-           return earlier.second > later.first;
-         }) != spans.end();
+  std::vector<std::span<const std::byte>> memories;
+  std::ranges::transform(updates, std::back_inserter(memories),
+                         [](const Update& update) { return memory_of(update.weight); });
+  return any_overlap(std::move(memories));
 }
 
 }  // namespace

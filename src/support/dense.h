@@ -5,10 +5,12 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 #include <functional>
 #include <span>
+#include <vector>
 
 namespace detddp::detail {
 
@@ -27,6 +29,12 @@ inline std::span<const std::byte> memory_of(const at::Tensor& tensor) {
 inline bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
   return !a.empty() && !b.empty() && std::less()(a.data(), b.data() + b.size()) &&
          std::less()(b.data(), a.data() + a.size());
+}
+
+inline bool any_overlap(std::vector<std::span<const std::byte>> memories) {
+  std::erase_if(memories, [](const auto& memory) { return memory.empty(); });
+  std::ranges::sort(memories, {}, [](const auto& memory) { return memory.data(); });
+  return std::ranges::adjacent_find(memories, overlap) != memories.end();
 }
 
 /// Whether equal indices of two tensors of one shape lie at equal offsets.

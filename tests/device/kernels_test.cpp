@@ -1,3 +1,4 @@
+#include "device/foreach.h"
 #include "device/gpu_test.h"
 #include "device/sum.h"
 #include "support/serial_tree.h"
@@ -87,6 +88,26 @@ TEST_F(DeviceKernels, SumsAreTheSerialTrees) {
       EXPECT_TRUE(same_bits(moved[0].cpu(), serial_tree(values))) << replicas;
     });
   }
+}
+
+TEST_F(DeviceKernels, CopiesOfManyTensorsAreLibTorchs) {
+  const RandomScope scope(StreamKey{});
+  on_several_grids([] {
+    // More than one launch takes, at any alignment, and some with a conversion.
+    const at::Tensor source = torch::randint(100, {400, 70}).to(gpu(), at::kHalf);
+    const at::Tensor target = torch::zeros({400, 72}, at::kHalf).to(gpu());
+    const at::Tensor expected = target.cpu();
+    std::vector<detail::TensorCopy> copies;
+    for (std::int64_t row = 0; row < 400; ++row) {
+      const std::int64_t size = current_generator().integer(0, 70);
+      const at::Tensor from = source[row].narrow(0, 0, size);
+      copies.push_back(
+          {row % 9 == 0 ? from.to(at::kFloat) : from, target[row].narrow(0, row % 5 / 4, size)});
+      expected[row].narrow(0, row % 5 / 4, size).copy_(from);
+    }
+    detail::copy_tensors(copies);
+    EXPECT_TRUE(same_bits(target.cpu(), expected));
+  });
 }
 
 TEST_F(DeviceKernels, FusedAttentionDrawsFromTheStreamAndLeavesTheGlobalGeneratorAlone) {

@@ -147,20 +147,4 @@ class Timeline {
   std::int64_t ticks_ = 0;
 };
 
-/// Tells the timeline of the memory that one of detddp's kernels uses.
-template <typename Body>
-void record_accesses(const Body& body, c10::Stream stream) {
-  const auto access = [&](const auto* data, bool writes) {
-    Timeline::instance().access(stream, data, body.count * sizeof(*data), writes);
-  };
-  if constexpr (requires { body.operands; }) {
-    std::for_each_n(body.operands.begin(), body.operand_count,
-                    [&](const auto* data) { access(data, false); });
-  } else if constexpr (requires { body.keep; }) {
-    access(body.in, false);
-    access(body.keep, body.draws);
-  }
-  access(body.out, true);
-}
-
 }  // namespace detddp::test

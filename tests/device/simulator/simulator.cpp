@@ -1,7 +1,7 @@
 #include "device/simulator/simulator.h"
 
+#include "device/kernel_accesses.h"
 #include "device/streams.h"
-#include "device/timeline.h"
 
 namespace detddp::test {
 
@@ -17,7 +17,7 @@ Simulator& Simulator::instance() {
 
 void Simulator::launch(c10::Device device, const detail::Kernel& kernel) {
   const auto run = [&](const auto& body) {
-    record_accesses(body, detail::current_stream(device));
+    KernelAccesses{detail::current_stream(device)}(body);
     const std::uint64_t threads = grid_threads;
     for (std::uint64_t thread = threads; thread-- > 0;) {
       body({thread, threads});

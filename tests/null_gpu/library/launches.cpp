@@ -7,7 +7,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "kernels/gpu_kernels.h"
+#include "device/kernel_accesses.h"
 #include "null_gpu/library/machine.h"
 
 namespace {
@@ -21,7 +21,7 @@ Recorder recorder_for(const std::string& kernel, const std::variant<Bodies...>* 
   const auto consider = [&]<typename Body>(const Body* /*kind*/) {
     if (kernel.find(c10::demangle(typeid(Body).name())) != std::string::npos) {
       found = [](const void* body, c10::Stream stream) {
-        detddp::test::record_accesses(*static_cast<const Body*>(body), stream);
+        detddp::test::KernelAccesses{stream}(*static_cast<const Body*>(body));
       };
     }
   };
