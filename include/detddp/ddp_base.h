@@ -94,8 +94,8 @@ class DetDDPBase {
   at::Tensor accumulate(const std::function<void()>& calls);
 
   /// A quicker `optimizer.step()`. Stock SGD, Adam and AdamW take one pass over their own state, on
-  /// the job's threads. They round differently from LibTorch, so the choice is part of the
-  /// recipe. Other optimizers, and sparse or complex gradients, take `optimizer.step()`.
+  /// the job's threads or its GPU. They round differently from LibTorch, so the choice is part of
+  /// the recipe. Other optimizers, and sparse or complex gradients, take `optimizer.step()`.
   void step(torch::optim::Optimizer& optimizer);
 
  protected:

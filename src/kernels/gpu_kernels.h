@@ -8,12 +8,12 @@
 
 #include <array>
 #include <cstdint>
-#include <type_traits>
 #include <variant>
 
 #include "kernels/copy_task.h"
 #include "kernels/distributions.h"
 #include "kernels/foreach.h"
+#include "kernels/update_tasks.h"
 
 namespace detddp::detail {
 
@@ -56,7 +56,7 @@ struct FillKernel {
 /// Dropout. With `draws` it writes the mask as it goes, and otherwise reads it.
 template <typename Scalar>
 struct MaskKernel {
-  using Real = std::conditional_t<std::is_same_v<Scalar, double>, double, float>;
+  using Real = RealFor<Scalar>;
 
   bool draws;
   Draw draw;
@@ -119,12 +119,17 @@ struct SumKernel {
   }
 };
 
-using Kernel =
+template <typename... Tasks>
+using KernelWith =
     std::variant<FillKernel<Uniform<float>>, FillKernel<Uniform<double>>, FillKernel<Normal<float>>,
                  FillKernel<Normal<double>>, FillKernel<Exponential<float>>,
                  FillKernel<Exponential<double>>, FillKernel<Bernoulli>, FillKernel<NarrowIntegers>,
                  FillKernel<WideIntegers>, MaskKernel<float>, MaskKernel<double>,
                  MaskKernel<c10::Half>, MaskKernel<c10::BFloat16>, SumKernel<float>,
-                 SumKernel<double>, SumKernel<std::uint64_t>, ForeachKernel<CopyTask>>;
+                 SumKernel<double>, SumKernel<std::uint64_t>, ForeachKernel<Tasks>...>;
+
+using Kernel = KernelWith<CopyTask, SgdTask<float>, SgdTask<double>, SgdTask<c10::Half>,
+                          SgdTask<c10::BFloat16>, AdamTask<float>, AdamTask<double>,
+                          AdamTask<c10::Half>, AdamTask<c10::BFloat16>>;
 
 }  // namespace detddp::detail

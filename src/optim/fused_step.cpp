@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "device/foreach.h"
 #include "optim/update_plan.h"
 #include "support/dense.h"
 #include "support/error.h"
@@ -66,6 +67,39 @@ void apply_chunk(const Chunk& chunk) {
   }
 }
 
+template <typename Scalar>
+void launch_updates_of(std::span<const Update> updates, c10::Device device) {
+  std::vector<SgdTask<Scalar>> sgd;
+  std::vector<AdamTask<Scalar>> adam;
+  for (const Update& update : updates) {
+    if (update.weight.device() != device ||
+        update.weight.scalar_type() != c10::CppTypeToScalarType<Scalar>::value) {
+      continue;
+    }
+    const auto arrays = arrays_of<Scalar>(update, {0, update.weight.numel()});
+    if (const auto* rule = std::get_if<SgdRule>(&update.rule)) {
+      sgd.push_back(SgdTask<Scalar>::of(*rule, arrays));
+    } else {
+      adam.push_back(AdamTask<Scalar>::of(std::get<AdamRule>(update.rule), arrays));
+    }
+  }
+  run_tasks(device, sgd);
+  run_tasks(device, adam);
+}
+
+void launch_updates(std::span<const Update> updates) {
+  c10::SmallVector<c10::Device, 1> devices;
+  for (const Update& update : updates) {
+    if (std::ranges::find(devices, update.weight.device()) == devices.end()) {
+      const c10::Device device = devices.emplace_back(update.weight.device());
+      launch_updates_of<float>(updates, device);
+      launch_updates_of<double>(updates, device);
+      launch_updates_of<at::Half>(updates, device);
+      launch_updates_of<at::BFloat16>(updates, device);
+    }
+  }
+}
+
 void refuse_repeats(const torch::optim::Optimizer& optimizer) {
   ska::flat_hash_set<const void*> seen;
   for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
@@ -80,38 +114,26 @@ void refuse_repeats(const torch::optim::Optimizer& optimizer) {
 }
 
 // Two parameters may be views of one memory, and must then be stepped in turn.
-bool weights_overlap(const std::vector<Update>& updates) {
+bool weights_overlap(std::span<const Update> updates) {
   std::vector<std::span<const std::byte>> memories;
   std::ranges::transform(updates, std::back_inserter(memories),
                          [](const Update& update) { return memory_of(update.weight); });
   return any_overlap(std::move(memories));
 }
 
-}  // namespace
-
-void fused_step(WorkerPool& workers, torch::optim::Optimizer& optimizer) {
-  const at::NoGradGuard no_grad;
-  const auto updates = plan_updates(optimizer);
-  if (!updates) {
-    refuse_repeats(optimizer);
-    optimizer.step();
-    return;
-  }
-
+void step_on_cpu(WorkerPool& workers, std::span<const Update> updates) {
   std::vector<Chunk> chunks;
   std::int64_t elements = 0;
-  for (const Update& update : *updates) {
+  for (const Update& update : updates) {
     const std::int64_t count = update.weight.numel();
     for (std::int64_t start = 0; start < count; start += kChunk) {
       chunks.push_back({&update, {start, std::min(start + kChunk, count)}});
     }
     elements += count;
-    // So that autograd refuses a graph that saved the old values.
-    torch::autograd::impl::bump_version(update.weight);
   }
 
   const std::int64_t threads = std::min(workers.concurrency(), elements / (2 * kChunk));
-  if (threads < 2 || weights_overlap(*updates)) {
+  if (threads < 2 || weights_overlap(updates)) {
     std::ranges::for_each(chunks, apply_chunk);
     return;
   }
@@ -121,6 +143,35 @@ void fused_step(WorkerPool& workers, torch::optim::Optimizer& optimizer) {
       apply_chunk(chunks[index]);
     }
   });
+}
+
+void step_on_gpus(std::span<const Update> updates) {
+  if (weights_overlap(updates)) {
+    std::ranges::for_each(updates, [](const Update& update) { launch_updates({&update, 1}); });
+  } else {
+    launch_updates(updates);
+  }
+}
+
+}  // namespace
+
+void fused_step(WorkerPool& workers, torch::optim::Optimizer& optimizer) {
+  const at::NoGradGuard no_grad;
+  auto updates = plan_updates(optimizer);
+  if (!updates) {
+    refuse_repeats(optimizer);
+    optimizer.step();
+    return;
+  }
+  for (const Update& update : *updates) {
+    // So that autograd refuses a graph that saved the old values.
+    torch::autograd::impl::bump_version(update.weight);
+  }
+  const auto on_gpus =
+      std::stable_partition(updates->begin(), updates->end(),
+                            [](const Update& update) { return update.weight.is_cpu(); });
+  step_on_cpu(workers, {updates->begin(), on_gpus});
+  step_on_gpus({on_gpus, updates->end()});
 }
 
 }  // namespace detddp::detail

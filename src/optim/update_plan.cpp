@@ -9,6 +9,7 @@
 #include <cmath>
 #include <typeinfo>
 
+#include "device/accelerator.h"
 #include "support/dense.h"
 #include "support/error.h"
 
@@ -32,14 +33,14 @@ bool has_fused_form(const at::Tensor& weight) {
   return !gradient.defined() ||
          ((type == at::kFloat || type == at::kDouble || type == at::kHalf ||
            type == at::kBFloat16) &&
-          weight.is_cpu() && weight.layout() == at::kStrided &&
+          (weight.is_cpu() || is_gpu(weight.device().type())) && weight.layout() == at::kStrided &&
           weight.is_non_overlapping_and_dense() && gradient.layout() == at::kStrided &&
           gradient.sizes() == weight.sizes());
 }
 
 bool lies_like(const at::Tensor& tensor, const at::Tensor& weight) {
-  return tensor.dtype() == weight.dtype() && tensor.is_cpu() && same_strides(tensor, weight) &&
-         !tensor.is_neg() && !tensor._is_zerotensor();
+  return tensor.dtype() == weight.dtype() && tensor.device() == weight.device() &&
+         same_strides(tensor, weight) && !tensor.is_neg() && !tensor._is_zerotensor();
 }
 
 // State may be new, or date from before the weight got another dtype or other strides.

@@ -11,7 +11,7 @@
 
 namespace detddp::detail {
 
-/// One parameter's part of a step. All tensors have its dtype and strides, and are dense.
+/// One parameter's part of a step. All tensors have its device, dtype and strides, and are dense.
 struct Update {
   UpdateRule rule;
   at::Tensor weight;

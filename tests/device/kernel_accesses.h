@@ -43,6 +43,15 @@ struct KernelAccesses {
     read(task.from, task.size);
     write(task.to, task.size);
   }
+  template <typename Task>
+    requires requires(Task task) { task.arrays; }
+  void operator()(const Task& task) const {
+    const auto& arrays = task.arrays;
+    read(arrays.gradient, arrays.count);
+    for (auto* written : {arrays.weight, arrays.first, arrays.second, arrays.largest_second}) {
+      write(written, arrays.count);
+    }
+  }
 
   c10::Stream stream;
 };

@@ -1,6 +1,7 @@
 #include "device/foreach.h"
 #include "device/gpu_test.h"
 #include "device/sum.h"
+#include "support/fused_optimizers.h"
 #include "support/serial_tree.h"
 
 namespace detddp::test {
@@ -108,6 +109,28 @@ TEST_F(DeviceKernels, CopiesOfManyTensorsAreLibTorchs) {
     detail::copy_tensors(copies);
     EXPECT_TRUE(same_bits(target.cpu(), expected));
   });
+}
+
+TEST_F(DeviceKernels, OptimizerStepsAreTheCpus) {
+  const auto digest_of = [](const MakeOptimizer& make, at::ScalarType type,
+                            const JobOptions& options) {
+    const Job job(options);
+    DetDDP ddp(job, [&] { return std::make_shared<Weights>(type); });
+    const auto optimizer = make(ddp.parameters());
+    // In float16 a second step divides by zero, and which NaN that gives is not fixed.
+    for (int step = 0; step < (type == at::kHalf ? 1 : 3); ++step) {
+      set_gradients(*ddp.module(), step);
+      ddp.step(*optimizer);
+    }
+    return digest(*ddp.module(), *optimizer);
+  };
+  for (const at::ScalarType type : {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16}) {
+    for (const MakeOptimizer& make : fused_optimizers()) {
+      const std::string expected = digest_of(make, type, layout(1, 1));
+      EXPECT_EQ(digest_of(make, type, on_gpus(1, {0})), expected) << type;
+      EXPECT_NE(digest_of(make, type, layout(1, 1, 2)), expected);
+    }
+  }
 }
 
 TEST_F(DeviceKernels, FusedAttentionDrawsFromTheStreamAndLeavesTheGlobalGeneratorAlone) {
