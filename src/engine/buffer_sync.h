@@ -6,21 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "engine/parameter_set.h"
+#include "engine/packed_statistics.h"
 #include "engine/reducer.h"
 #include "engine/replica_buffers.h"
 #include "engine/state_sync.h"
 #include "runtime/runtime.h"
 
 namespace detddp::detail {
-
-/// The value that one of the wrapped module's buffers takes after a step.
-struct BufferUpdate {
-  at::Tensor buffer;
-  at::Tensor value;
-  /// If not, a replica gave it another shape or dtype.
-  bool in_place = true;
-};
 
 /// Makes one module's buffers the same on all replicas after a step. Running statistics are
 /// averaged by shard size, in buckets. `StateSync` combines the rest.
@@ -44,8 +36,8 @@ class BufferSync {
  private:
   const ParameterSet* originals_;
   StateSync others_;
-  /// The reducer has one tensor for each.
-  std::span<const RunningStatistics> averaged_layers_;
+  /// Whether the reducer has the packed statistics, as its only tensor.
+  bool averages_;
   /// By buffer: whether it belongs to any layer's running statistics.
   std::vector<bool> is_statistic_;
   Reducer reducer_;

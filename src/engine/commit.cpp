@@ -6,6 +6,8 @@
 
 #include <utility>
 
+#include "device/foreach.h"
+
 namespace detddp::detail {
 namespace {
 
@@ -54,13 +56,17 @@ void run_post_accumulate_hooks(const Tensors& parameters) {
   }
 }
 
-// Through variable_data, since a batchnorm layer of the module's own would not bump a version.
-void write_buffer(const BufferUpdate& update) {
-  if (update.in_place) {
-    update.buffer.variable_data().copy_(update.value);
-  } else {
-    update.buffer.set_data(update.value.to(update.buffer.device()).contiguous());
+// No version is bumped, since a batchnorm layer of the module's own would not bump one.
+void write_buffers(const std::vector<BufferUpdate>& updates) {
+  std::vector<TensorCopy> copies;
+  for (const auto& [buffer, value, in_place] : updates) {
+    if (in_place) {
+      copies.push_back({value, buffer});
+    } else {
+      buffer.set_data(value.to(buffer.device()).contiguous());
+    }
   }
+  copy_tensors(copies);
 }
 
 }  // namespace
@@ -102,7 +108,7 @@ void commit(StepResult result) {
 
   if (options.buffers) {
     for (const auto& [module, gradients, buffers] : result.modules) {
-      std::ranges::for_each(buffers, write_buffer);
+      write_buffers(buffers);
       result.trace.add_buffers(module->name(), *module->originals());
     }
   }

@@ -1,7 +1,10 @@
 #include "engine/replica_buffers.h"
 
+#include <ATen/ops/empty_like.h>
+
 #include <algorithm>
 
+#include "device/foreach.h"
 #include "support/dense.h"
 #include "support/error.h"
 
@@ -59,18 +62,21 @@ void ReplicaBuffers::reset(Tensors initial) {
   initial_ = std::move(initial);
   initial_versions_ = sum_of_versions(initial_);
   marks_.clear();
+  std::vector<TensorCopy> copies;
   for (std::size_t index = 0; index < size(); ++index) {
     const at::Tensor& buffer = (*this)[index];
     const at::Tensor& value = initial_[index];
     // On a GPU, a copy costs less than waiting for a comparison.
     if (is_shared_ || !value.is_cpu() || buffer.strides() != value.strides() ||
         !same_bits(buffer, value)) {
-      bind(index, value.variable_data().clone());
+      copies.push_back({value, at::empty_like(value.variable_data())});
+      bind(index, copies.back().to);
     }
     if (!value.is_cpu()) {
       marks_.push_back(mark_of(buffer));
     }
   }
+  copy_tensors(copies);
   is_shared_ = false;
 }
 

@@ -37,7 +37,9 @@ void StateSync::add(const NamedTensor& original, const at::Tensor& initial, cons
   const Combine rule = given.value_or(Combine::First);
   if (rule == Combine::First) {
     if (shard.rank == 0) {
-      report.state_sums.add(name, 0, value.detach().clone());
+      // On a GPU the next replica gets other memory in any case.
+      report.state_sums.add(name, 0,
+                            value.is_cpu() ? value.detach().clone() : value.variable_data());
     }
     if (!given && !is_expected && (value.is_cpu() || shard.may_wait)) {
       report.state_sums.add(name + kHashes, shard.rank,

@@ -8,8 +8,13 @@
 
 #include <array>
 #include <cstdint>
+#include <type_traits>
 
 namespace detddp::detail {
+
+/// Half precision is computed in float32, and rounded once.
+template <typename Scalar>
+using RealFor = std::conditional_t<std::is_same_v<Scalar, double>, double, float>;
 
 /// A thread takes the items `thread`, `thread + threads`, and so on.
 struct GridPlace {

@@ -13,6 +13,7 @@
 #include "kernels/copy_task.h"
 #include "kernels/distributions.h"
 #include "kernels/foreach.h"
+#include "kernels/statistics_tasks.h"
 #include "kernels/update_tasks.h"
 
 namespace detddp::detail {
@@ -128,8 +129,9 @@ using KernelWith =
                  MaskKernel<c10::Half>, MaskKernel<c10::BFloat16>, SumKernel<float>,
                  SumKernel<double>, SumKernel<std::uint64_t>, ForeachKernel<Tasks>...>;
 
-using Kernel = KernelWith<CopyTask, SgdTask<float>, SgdTask<double>, SgdTask<c10::Half>,
-                          SgdTask<c10::BFloat16>, AdamTask<float>, AdamTask<double>,
-                          AdamTask<c10::Half>, AdamTask<c10::BFloat16>>;
+using Kernel =
+    KernelWith<CopyTask, ChangeTask, WeighTask, MeanTask, SgdTask<float>, SgdTask<double>,
+               SgdTask<c10::Half>, SgdTask<c10::BFloat16>, AdamTask<float>, AdamTask<double>,
+               AdamTask<c10::Half>, AdamTask<c10::BFloat16>>;
 
 }  // namespace detddp::detail

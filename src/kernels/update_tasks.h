@@ -7,15 +7,11 @@
 
 #include <cmath>
 #include <cstdint>
-#include <type_traits>
 
 #include "kernels/cpu/update.h"
+#include "kernels/foreach.h"
 
 namespace detddp::detail {
-
-/// Half precision is computed in float32, and rounded once.
-template <typename Scalar>
-using RealFor = std::conditional_t<std::is_same_v<Scalar, double>, double, float>;
 
 template <typename Scalar>
 struct SgdTask {

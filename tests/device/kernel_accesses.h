@@ -43,6 +43,25 @@ struct KernelAccesses {
     read(task.from, task.size);
     write(task.to, task.size);
   }
+  void operator()(const detail::ChangeTask& task) const {
+    read(task.before, task.size);
+    read(task.after, task.size);
+    write(task.weight, 1);
+  }
+  void operator()(const detail::WeighTask& task) const {
+    with_type(task.type,
+              [&]<typename T>(T) { read(static_cast<const T*>(task.values), task.count); });
+    read(task.weight, 1);
+    write(task.out, task.count);
+  }
+  void operator()(const detail::MeanTask& task) const {
+    read(task.sums, task.count);
+    read(task.weight, 1);
+    with_type(task.type, [&]<typename T>(T) {
+      read(static_cast<const T*>(task.old), task.count);
+      write(static_cast<T*>(task.out), task.count);
+    });
+  }
   template <typename Task>
     requires requires(Task task) { task.arrays; }
   void operator()(const Task& task) const {
