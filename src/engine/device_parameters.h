@@ -2,33 +2,48 @@
 
 #include <detddp/detail/nested.h>
 
+#include <span>
+#include <vector>
+
 #include "engine/parameter_set.h"
 
 namespace detddp::detail {
 
 /// The wrapped module's parameters and buffers on one device: on its own, the tensors themselves,
 /// and on another GPU, copies that all the replicas there share.
-class DeviceParameters {
+struct DeviceParameters {
+  c10::Device device;
+  Tensors parameters;
+  Tensors buffers;
+};
+
+/// Keeps a process's other GPUs up to date with its first.
+class ParameterBroadcast {
  public:
-  DeviceParameters(const ParameterSet& originals, c10::Device device)
-      : originals_(&originals), device_(device) {
-    refresh();
-  }
+  /// The other GPUs have no tensors before the first `refresh`.
+  ParameterBroadcast(const ParameterSet& originals, const std::vector<c10::Device>& devices);
 
-  c10::Device device() const { return device_; }
-  const Tensors& parameters() const { return parameters_; }
-  const Tensors& buffers() const { return buffers_; }
+  const std::vector<DeviceParameters>& by_device() const { return by_device_; }
 
-  /// Copies every value again: an optimizer may write through `data()`, which leaves no trace.
+  /// Sends the tensors that may have changed, packed into a few flat copies for each GPU.
   void refresh();
+  /// Once the replicas are done. Without it, the next `refresh` sends every tensor.
+  void watch();
 
  private:
-  void follow(const UniqueTensors& list, Tensors& own) const;
+  /// A tensor of the first GPU, as it was last sent.
+  struct Sent {
+    const void* memory = nullptr;
+    std::uint64_t writes = 0;
+    bool operator==(const Sent&) const = default;
+  };
 
-  const ParameterSet* originals_;
-  c10::Device device_;
-  Tensors parameters_;
-  Tensors buffers_;
+  /// Parameters come first, and then buffers.
+  at::Tensor& tensor(std::size_t device, std::size_t index);
+  void send(std::span<const std::size_t> indices);
+
+  std::vector<DeviceParameters> by_device_;
+  std::vector<Sent> sent_;
 };
 
 }  // namespace detddp::detail

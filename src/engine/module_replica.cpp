@@ -80,7 +80,7 @@ ModuleReplica::ModuleReplica(ModuleAdapter& original, const ParameterSet& origin
     for (const at::Tensor& leaf : leaves_[parameter]) {
       parameter_of_.emplace(leaf.unsafeGetTensorImpl(), parameter);
       if (!is_original()) {
-        views_.add(leaf, originals.parameters()[parameter].tensor, values.parameters()[parameter]);
+        views_.add(leaf, originals.parameters()[parameter].tensor, values.parameters[parameter]);
         // A factory may have registered the user's hooks, which run once, on the sum.
         torch::autograd::impl::clear_hooks(leaf);
         torch::autograd::impl::set_post_acc_grad_hooks(
@@ -91,7 +91,7 @@ ModuleReplica::ModuleReplica(ModuleAdapter& original, const ParameterSet& origin
     }
   }
   for (std::size_t buffer = 0; buffer < buffers_.size(); ++buffer) {
-    views_.add(buffers_[buffer], originals.buffers()[buffer].tensor, values.buffers()[buffer]);
+    views_.add(buffers_[buffer], originals.buffers()[buffer].tensor, values.buffers[buffer]);
   }
   follow_parameters();
 }
@@ -106,7 +106,7 @@ void ModuleReplica::follow_parameters() {
   for (std::size_t parameter = 0; parameter < leaves_.size(); ++parameter) {
     const at::Tensor& original = originals_->parameters()[parameter].tensor;
     for (const at::Tensor& leaf : leaves_[parameter]) {
-      if (const at::Tensor& values = values_->parameters()[parameter];
+      if (const at::Tensor& values = values_->parameters[parameter];
           !is_private_[parameter] && !same_view(leaf, values)) {
         leaf.set_data(values.variable_data());
       }
@@ -118,9 +118,9 @@ void ModuleReplica::follow_parameters() {
 }
 
 void ModuleReplica::reset_buffers() {
-  Tensors initial = values_->buffers();
+  Tensors initial = values_->buffers;
   for (const std::size_t parameter : buffers_.parameters()) {
-    initial.push_back(values_->parameters()[parameter]);
+    initial.push_back(values_->parameters[parameter]);
   }
   buffers_.reset(std::move(initial));
 }
@@ -153,7 +153,7 @@ void ModuleReplica::repeat(c10::function_ref<void(ModuleAdapter&)> change,
     journal.undo([&](const WriteJournal::Write& write) {
       return std::ranges::find(written, write.storage, &WriteJournal::Write::storage) !=
                  written.end() ||
-             std::ranges::any_of(values_->parameters(), [&](const at::Tensor& parameter) {
+             std::ranges::any_of(values_->parameters, [&](const at::Tensor& parameter) {
                return overlap(write.memory, memory_of(parameter));
              });
     });

@@ -60,6 +60,7 @@ ReplicatedModule::ReplicatedModule(std::shared_ptr<Runtime> runtime,
       gathers_(options.gathers),
       originals_(std::make_shared<ParameterSet>(*module_, runtime_->dist().device())),
       entry_(runtime_->rng().add("model", options.name)),
+      broadcast_(*originals_, runtime_->dist().devices()),
       gradient_sync_(*originals_, name(), runtime_->dist(), runtime_->options().bucket_bytes()),
       buffer_sync_(*originals_, name(), *runtime_,
                    CombineRules(*module_, *originals_, options.combine)) {}
@@ -101,20 +102,19 @@ void ReplicatedModule::broadcast_weights() {
 // Even a single thread gets a copy, so that a copy's quirks are the same on every layout.
 void ReplicatedModule::make_copies(const Generator& stream) {
   const DistContext& dist = runtime_->dist();
-  for (const c10::Device& device : dist.devices()) {
-    by_device_.emplace_back(*originals_, device);
-  }
-  original_ = std::make_unique<ModuleReplica>(*module_, *originals_, by_device_.front(), nullptr);
-  const std::int64_t devices = std::ssize(by_device_);
+  broadcast_.refresh();
+  const std::vector<DeviceParameters>& by_device = broadcast_.by_device();
+  original_ = std::make_unique<ModuleReplica>(*module_, *originals_, by_device.front(), nullptr);
+  const std::int64_t devices = std::ssize(by_device);
   const std::int64_t per_device = has_collectives() ? dist.ranks_by_device().front().size()
                                                     : runtime_->workers().concurrency() / devices;
   ModuleAdapter::Replication replication;
   while (std::ssize(copies_) < per_device * devices) {
     const RandomScope scope{Generator(stream)};
-    const DeviceParameters& values = by_device_[copies_.size() / per_device];
+    const DeviceParameters& values = by_device[copies_.size() / per_device];
     // So that a factory's tensors "on the GPU" land on this one.
-    const c10::DeviceGuard guard(values.device());
-    replication = module_->replicate(values.device());
+    const c10::DeviceGuard guard(values.device);
+    replication = module_->replicate(values.device);
     if (!replication.copy) {
       break;
     }
@@ -128,7 +128,8 @@ void ReplicatedModule::make_copies(const Generator& stream) {
 
 bool ReplicatedModule::can_run_in_turn() const {
   const auto& topology = runtime_->dist().topology();
-  return by_device_.size() == 1 && (!has_collectives() || topology.replicas() <= topology.size());
+  return broadcast_.by_device().size() == 1 &&
+         (!has_collectives() || topology.replicas() <= topology.size());
 }
 
 void ReplicatedModule::run_in_turn(const std::string& obstacle, const std::string& remedy,
@@ -137,9 +138,9 @@ void ReplicatedModule::run_in_turn(const std::string& obstacle, const std::strin
     return concat("DetDDP: ", obstacle, ", ", consequence, "; ", remedy);
   };
   if (!can_run_in_turn()) {
-    fail(problem(by_device_.size() > 1 ? "and each GPU needs a copy"
-                                       : concat("and ", gathers_ ? "a gather" : "Sync",
-                                                " needs a copy for each replica")));
+    fail(problem(broadcast_.by_device().size() > 1 ? "and each GPU needs a copy"
+                                                   : concat("and ", gathers_ ? "a gather" : "Sync",
+                                                            " needs a copy for each replica")));
   }
   if (is_news) {
     runtime_->diagnostics().notify("copies of " + name(),
@@ -179,7 +180,7 @@ void ReplicatedModule::begin_step(bool eval_mode) {
     copies.push_back(&copy->module());
   }
   module_->pass_on_options(copies);
-  std::ranges::for_each(std::span(by_device_).subspan(1), &DeviceParameters::refresh);
+  broadcast_.refresh();
   // Here and not on the workers, since an override of train() may write to the shared weights.
   if (module_->has_user_code()) {
     for (const auto& copy : copies_) {
@@ -195,6 +196,10 @@ void ReplicatedModule::begin_step(bool eval_mode) {
 }
 
 void ReplicatedModule::end_step() {
+  // A replica that failed may have written to its GPU's weights.
+  if (std::uncaught_exceptions() == 0) {
+    broadcast_.watch();
+  }
   if (eval_mode_) {
     accept([&] { eval_mode_.reset(); });
   }
@@ -212,9 +217,9 @@ void ReplicatedModule::for_each_copy(c10::function_ref<void(ModuleAdapter&)> cha
     change(*module_);
   });
   adopt_assigned_buffers();
-  std::ranges::for_each(std::span(by_device_).subspan(1), &DeviceParameters::refresh);
+  broadcast_.refresh();
   for (std::size_t index = 0; index < copies_.size(); ++index) {
-    const c10::DeviceGuard guard(by_device_[index / copies_per_device()].device());
+    const c10::DeviceGuard guard(broadcast_.by_device()[index / copies_per_device()].device);
     copies_[index]->repeat(
         [&](ModuleAdapter& copy) {
           const RandomScope same_draws{Generator(stream)};

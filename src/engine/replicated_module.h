@@ -70,7 +70,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   /// If not, the replicas use the wrapped module itself, one after another.
   bool has_copies() const { return !copies_.empty(); }
   std::int64_t copies_per_device() const {
-    return has_copies() ? std::ssize(copies_) / std::ssize(by_device_) : 1;
+    return has_copies() ? std::ssize(copies_) / std::ssize(broadcast_.by_device()) : 1;
   }
   ModuleReplica& copy(std::size_t device, std::size_t index) const {
     return has_copies() ? *copies_[(device * copies_per_device()) + index] : original();
@@ -143,7 +143,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   bool gathers_;
   std::shared_ptr<const ParameterSet> originals_;
   std::shared_ptr<RngRegistry::Entry> entry_;
-  std::vector<DeviceParameters> by_device_;
+  ParameterBroadcast broadcast_;
   std::unique_ptr<ModuleReplica> original_;
   std::vector<std::unique_ptr<ModuleReplica>> copies_;
   GradientSync gradient_sync_;

@@ -4,6 +4,7 @@
 
 #include "device/gpu_test.h"
 #include "device/streams.h"
+#include "device/sum.h"
 #include "runtime/tf32.h"
 #include "support/programs.h"
 #include "support/stateful.h"
@@ -70,6 +71,34 @@ TEST_F(DeviceTraining, BothFormsGiveTheWholeBatchsGradientAlsoOnTheCallersOwnStr
       EXPECT_TRUE(close_to(inputs.grad(), expected, 1e-5));
     }
   }
+}
+
+TEST_F(DeviceTraining, OtherGpusFollowEveryKindOfWriteToASharedWeight) {
+  const Job job(on_gpus(8, gpu_layouts().back()));
+  DetDDP first(job, plain_net);
+  DetDDP second(job, first.module(), plain_net);
+  const at::Tensor bias = first.parameters().back();
+  const auto batch = scatter(job, torch::zeros({8, 1}), torch::zeros({8}));
+  const auto expect = [&](float value) {
+    for (auto* ddp : {&first, &second}) {
+      const Metrics metrics = ddp->evaluate(batch, [](auto& replica, const Example& /*shard*/) {
+        replica.record("bias", replica->parameters().back().sum());
+      });
+      EXPECT_EQ(metrics.mean("bias"), kClasses * value);
+    }
+  };
+  bias.data().fill_(1);
+  expect(1);
+  expect(1);
+  bias.detach().mul_(2);
+  expect(2);
+  const at::Tensor threes = torch::full({kClasses}, 3.F).to(job.device());
+  detail::copy_on(job.device(), detail::SumType::Float32,
+                  static_cast<std::byte*>(threes.data_ptr()), kClasses,
+                  static_cast<std::byte*>(bias.data_ptr()));
+  expect(3);
+  bias.set_data(threes + 1);
+  expect(4);
 }
 
 TEST_F(DeviceTraining, GathersASecondModelAndAResumeOnOtherGpusKeepTheBits) {
