@@ -82,7 +82,7 @@ struct JobOptions {
   /// The indices of the GPUs to use, by default all that are visible. A host's processes share out
   /// those that they have in common.
   TORCH_ARG(std::vector<std::int64_t>, devices);
-  /// Gradients are summed in buckets of at most this size.
+  /// Gradients are summed in buckets of at most this size. On GPUs the default stands for 25 MiB.
   TORCH_ARG(std::int64_t, bucket_bytes) = std::int64_t{4} << 20;
   /// The most memory of freed CPU tensors that is kept for the next step. 0 keeps none.
   TORCH_ARG(std::int64_t, cache_bytes) = std::int64_t{1} << 30;

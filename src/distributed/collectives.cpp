@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "device/sum.h"
-
 namespace detddp::detail {
 namespace {
 
@@ -37,17 +35,16 @@ void finish_tree(FlatBucket& bucket, Range slice, std::span<const SubtreeSlice> 
     }
     view.present = !operands.empty();
     if (view.present) {
-      sum_on(bucket.device, bucket.type, operands, shared.size(),
-             bucket.cut(bucket.total, shared).data());
+      sum_in_order(bucket.type, operands, shared.size(), bucket.cut(bucket.total, shared).data());
     }
   }
 }
 
 }  // namespace
 
-void reduce_scatter(FlatBucket& bucket, const Topology& topology, Transport& host,
-                    Transport& device, ScratchBuffer& scratch) {
-  const std::int64_t self = host.process();
+void reduce_scatter(FlatBucket& bucket, const Topology& topology, Transport& transport,
+                    ScratchBuffer& scratch) {
+  const std::int64_t self = transport.process();
   const Range own_slice = slice_of(self, topology.size(), bucket.count);
   const std::int64_t slice_bytes = bucket.bytes(own_slice.size());
   const std::size_t views = bucket.views.size();
@@ -61,11 +58,9 @@ void reduce_scatter(FlatBucket& bucket, const Topology& topology, Transport& hos
   const std::int64_t foreign = topology.subtree_count() - std::ssize(bucket.subtrees);
   std::vector<std::uint8_t> foreign_flags(foreign * views);
   std::uint8_t* next_flags = foreign_flags.data();
-  std::byte* next_values = scratch.reserve(bucket.device, foreign * slice_bytes);
+  std::byte* next_values = scratch.reserve(foreign * slice_bytes);
 
-  Transfers on_host;
-  Transfers on_device;
-  Transfers& of_values = &device == &host ? on_host : on_device;
+  Transfers transfers;
   std::vector<SubtreeSlice> subtrees;
   for (std::int64_t peer = 0; peer < topology.size(); ++peer) {
     const std::vector<Range>& theirs = topology.subtrees(peer);
@@ -77,38 +72,36 @@ void reduce_scatter(FlatBucket& bucket, const Topology& topology, Transport& hos
       }
       continue;
     }
-    on_host.sends.push_back({peer, std::as_bytes(std::span(own_flags))});
-    on_host.receives.push_back(
+    transfers.sends.push_back({peer, std::as_bytes(std::span(own_flags))});
+    transfers.receives.push_back(
         {peer, std::as_writable_bytes(std::span(next_flags, theirs.size() * views))});
     for (const std::byte* values : bucket.subtrees) {
-      of_values.sends.push_back(
+      transfers.sends.push_back(
           {peer, bucket.cut(values, slice_of(peer, topology.size(), bucket.count))});
     }
     for (const Range& subtree : theirs) {
-      of_values.receives.push_back({peer, {next_values, next_values + slice_bytes}});
+      transfers.receives.push_back({peer, {next_values, next_values + slice_bytes}});
       subtrees.push_back({subtree.begin, next_values, next_flags});
       next_values += slice_bytes;
       next_flags += views;
     }
   }
-  // The hosts go first, since they learn at once that a process has gone.
-  host.exchange(std::move(on_host));
-  device.exchange(std::move(on_device));
+  transport.exchange(std::move(transfers));
   finish_tree(bucket, own_slice, subtrees);
 }
 
-void all_gather(const FlatBucket& bucket, Transport& device) {
+void all_gather(const FlatBucket& bucket, Transport& transport) {
   const auto slice = [&](std::int64_t process) {
-    return bucket.cut(bucket.total, slice_of(process, device.processes(), bucket.count));
+    return bucket.cut(bucket.total, slice_of(process, transport.processes(), bucket.count));
   };
   Transfers transfers;
-  for (std::int64_t peer = 0; peer < device.processes(); ++peer) {
-    if (peer != device.process()) {
-      transfers.sends.push_back({peer, slice(device.process())});
+  for (std::int64_t peer = 0; peer < transport.processes(); ++peer) {
+    if (peer != transport.process()) {
+      transfers.sends.push_back({peer, slice(transport.process())});
       transfers.receives.push_back({peer, slice(peer)});
     }
   }
-  device.exchange(std::move(transfers));
+  transport.exchange(std::move(transfers));
 }
 
 std::int64_t elements_sent(const Topology& topology, std::int64_t process, std::int64_t count) {

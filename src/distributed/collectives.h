@@ -18,14 +18,12 @@
 namespace detddp::detail {
 
 /// Leaves this process's slice of the total in `bucket.total`, and sets each view's `present`.
-///
-/// The values travel over `device`. Which of them are missing travels over `host`, since the hosts
-/// need that to queue the sums. On CPUs the two are one transport, and share one round.
-void reduce_scatter(FlatBucket& bucket, const Topology& topology, Transport& host,
-                    Transport& device, ScratchBuffer& scratch);
+/// Which values are missing travels in the same round.
+void reduce_scatter(FlatBucket& bucket, const Topology& topology, Transport& transport,
+                    ScratchBuffer& scratch);
 
 /// Fills the other processes' slices of `bucket.total`.
-void all_gather(const FlatBucket& bucket, Transport& device);
+void all_gather(const FlatBucket& bucket, Transport& transport);
 
 /// The elements that `process` sends in both rounds, for a bucket of `count`.
 std::int64_t elements_sent(const Topology& topology, std::int64_t process, std::int64_t count);

@@ -13,16 +13,20 @@
 namespace detddp::detail {
 
 DistContext::DistContext(ProcessGroup group, Topology topology, std::vector<c10::Device> devices,
-                         std::chrono::milliseconds timeout)
+                         std::chrono::milliseconds timeout, std::span<const std::string> hosts)
     : group_(std::move(group)), topology_(std::move(topology)), devices_(std::move(devices)) {
   for (std::int64_t index = 0; index < std::ssize(devices_); ++index) {
     ranks_by_device_.push_back(ranks().part(index, std::ssize(devices_)));
+    for (const Range& subtree : whole_subtrees(ranks_by_device_.back(), topology_.replicas())) {
+      local_subtrees_.push_back({subtree, devices_[index]});
+    }
   }
   if (device().is_cpu() || is_single_device()) {
     return;
   }
   std::ranges::transform(devices_, std::back_inserter(streams_), side_stream);
   if (!group_.alone()) {
+    subgroups_ = plan_subgroups(topology_, group_.process(), hosts);
     gpu_transport_ =
         std::make_unique<NcclTransport>(accelerator()->nccl(), group_, streams_.front(), timeout);
   }
@@ -33,29 +37,42 @@ c10::Device DistContext::device_of(std::int64_t rank) const {
                   ranks_by_device_.begin()];
 }
 
-void DistContext::all_reduce(SumType type, std::span<BucketView> views) {
-  c10::OptionalStreamGuard on_side_stream;
-  if (gpu_transport_) {
-    order_after(streams_.front(), current_stream(device()));
-    on_side_stream.reset_stream(streams_.front());
+void DistContext::all_reduce(std::span<BucketViews> buckets, Transfers extra) {
+  if (!device().is_cpu()) {
+    all_reduce_on_gpus(buckets, std::move(extra));
+    return;
   }
-  Transport& host = group_.transport();
-  Transport& of_values = gpu_transport_ ? *gpu_transport_ : host;
+  for (auto& [type, views] : buckets) {
+    FlatBucket bucket = FlatBucket::pack(type, views, packed_);
+    reduce_scatter(bucket, topology_, group_.transport(), received_);
+    if (std::ranges::any_of(views, &BucketView::present)) {
+      detail::all_gather(bucket, group_.transport());
+      bucket.unpack();
+    }
+  }
+}
 
-  FlatBucket bucket = FlatBucket::pack(type, device(), views, packed_);
-  reduce_scatter(bucket, topology_, host, of_values, received_);
-  if (std::ranges::any_of(views, &BucketView::present)) {
-    all_gather(bucket, of_values);
-    bucket.unpack();
+void DistContext::all_reduce_on_gpus(std::span<BucketViews> buckets, Transfers extra) {
+  for (const c10::Stream& stream : streams_) {
+    order_after(stream, current_stream(stream.device()));
+  }
+  const c10::MultiStreamGuard on_own_streams(streams_);
+  std::vector<GpuBucket> packed;
+  for (const BucketViews& bucket : buckets) {
+    packed.push_back(GpuBucket::pack(bucket, local_subtrees_, topology_.subtrees(group_.process()),
+                                     topology_.size()));
+  }
+  if (gpu_transport_) {
+    detail::all_reduce(packed, subgroups_, *gpu_transport_, std::move(extra));
+  }
+  for (std::size_t index = 0; index < packed.size(); ++index) {
+    packed[index].unpack(buckets[index]);
   }
 }
 
 void DistContext::synchronize() {
-  join_streams();
-  // A process that went on could end the job while its last bytes are still on their way.
   if (gpu_transport_) {
     gpu_transport_->synchronize();
-    group_.agree({"the end of a sum"});
   }
 }
 

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "distributed/flat_bucket.h"
+#include "distributed/gpu_buckets.h"
 #include "distributed/process_group.h"
 #include "distributed/topology.h"
 
@@ -17,14 +17,17 @@ namespace detddp::detail {
 /// This process's place in the job: its ranks, its devices, and its connections to the others.
 class DistContext {
  public:
-  /// Every process calls it, with the CPU or with at most one GPU for each of its ranks.
+  /// Every process calls it, with the CPU or with at most one GPU for each of its ranks. `hosts`
+  /// names each process's.
   DistContext(ProcessGroup group, Topology topology, std::vector<c10::Device> devices = {c10::kCPU},
-              std::chrono::milliseconds timeout = std::chrono::minutes(1));
+              std::chrono::milliseconds timeout = std::chrono::minutes(1),
+              std::span<const std::string> hosts = {});
 
   ProcessGroup& process_group() { return group_; }
   const Topology& topology() const { return topology_; }
   Range ranks() const { return topology_.ranks(group_.process()); }
-  const std::vector<Range>& own_subtrees() const { return topology_.subtrees(group_.process()); }
+  /// The fewest that make up each device's ranks, in order.
+  const std::vector<LocalSubtree>& local_subtrees() const { return local_subtrees_; }
 
   const std::vector<c10::Device>& devices() const { return devices_; }
   /// The one that holds the wrapped modules, and talks to the other processes.
@@ -34,25 +37,30 @@ class DistContext {
   c10::Device device_of(std::int64_t rank) const;
   /// Whether the whole job has one device, so that nothing travels.
   bool is_single_device() const { return group_.alone() && devices_.size() == 1; }
-  /// By GPU: the stream on which values travel. There are none if nothing travels between GPUs.
-  const std::vector<c10::Stream>& streams() const { return streams_; }
+  /// Whether sums travel between processes over NCCL.
+  bool uses_nccl() const { return gpu_transport_ != nullptr; }
 
-  /// Sums a bucket over two or more processes. Each passes views of the same counts, on `device()`.
-  /// On a GPU the work is only queued, after that of the current stream, and all memory must stay
-  /// until `synchronize`.
-  void all_reduce(SumType type, std::span<BucketView> views);
-  /// From here on, the current stream may use the totals. Every process calls it.
-  void synchronize();
-  /// Makes the current streams wait for what `streams()` have been given.
+  /// Sums buckets over two or more devices. Each process passes views of the same counts, with
+  /// totals on `device()`. On CPUs it sets `present`. On GPUs it queues the work on streams of its
+  /// own, after that of the current ones, together with `extra`. All memory must then stay until
+  /// `join_streams`.
+  void all_reduce(std::span<BucketViews> buckets, Transfers extra = {});
+  /// Makes the current streams wait for the sums. The host does not wait.
   void join_streams() const;
+  /// Waits for NCCL's work, and throws `Error` if that has failed.
+  void synchronize();
   /// Ends all connections. Whoever still waits for this process fails with `reason`.
   void close(const std::string& reason) noexcept;
 
  private:
+  void all_reduce_on_gpus(std::span<BucketViews> buckets, Transfers extra);
+
   ProcessGroup group_;
   Topology topology_;
   std::vector<c10::Device> devices_;
   std::vector<Range> ranks_by_device_;
+  std::vector<LocalSubtree> local_subtrees_;
+  std::vector<Subgroup> subgroups_;
   std::vector<c10::Stream> streams_;
   ScratchBuffer packed_;
   ScratchBuffer received_;

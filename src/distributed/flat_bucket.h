@@ -15,7 +15,7 @@ namespace detddp::detail {
 /// One tensor's elements in a bucket.
 struct BucketView {
   std::int64_t count = 0;
-  /// The sum over each of this process's subtrees, or null where no rank in it had a value.
+  /// The sum over each of `DistContext::local_subtrees`, or null where no rank in it had a value.
   std::vector<const std::byte*> subtrees;
   /// Room for the total. It may be one of `subtrees`.
   std::byte* total = nullptr;
@@ -23,21 +23,27 @@ struct BucketView {
   bool present = false;
 };
 
-/// Memory that is kept from one bucket to the next, since fresh pages cost more than the sums do.
+struct BucketViews {
+  SumType type;
+  std::vector<BucketView> views;
+};
+
+/// Host memory that is kept from one bucket to the next, since fresh pages cost more than the sums
+/// do.
 class ScratchBuffer {
  public:
   /// At least `size` bytes, valid until the next call.
-  std::byte* reserve(c10::Device device, std::int64_t size);
+  std::byte* reserve(std::int64_t size);
 
  private:
   at::Tensor bytes_;
 };
 
-/// A bucket's views laid end to end, so that a slice of the bucket travels as one message.
+/// A bucket's views laid end to end in host memory, so that a slice of the bucket travels as one
+/// message.
 struct FlatBucket {
   /// A single view stays where it is. Several are copied into `scratch`.
-  static FlatBucket pack(SumType type, c10::Device device, std::span<BucketView> views,
-                         ScratchBuffer& scratch);
+  static FlatBucket pack(SumType type, std::span<BucketView> views, ScratchBuffer& scratch);
   /// Copies the total to the views that are present.
   void unpack() const;
 
@@ -48,7 +54,6 @@ struct FlatBucket {
   }
 
   SumType type;
-  c10::Device device;
   std::span<BucketView> views;
   std::int64_t count = 0;
   /// By subtree of this process. A missing value is stale bytes here, and travels all the same,

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/copy_check.h"
+#include "engine/reducer_set.h"
 #include "engine/sync_batchnorm.h"
 #include "ops/rejected_ops.h"
 #include "runtime/thread_modes.h"
@@ -118,6 +119,7 @@ StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, C
   SharedWrites shared_writes;
   const std::vector<Worker>& workers = step.workers();
   const CollectiveFingerprint call = fingerprint(step, module);
+  ReducerSet reducers(runtime_->dist(), step.reducers_of(module));
 
   // 2. Run the replicas, and all-reduce the buckets. One more thread does that while backward goes
   //    on, unless the replicas need the transport for collectives of their own.
@@ -131,15 +133,17 @@ StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, C
                  used_with || options.resumes ? nullptr : &shared_writes);
     } else {
       group_->agree(call);
-      Reducer::all_reduce(step.reducers_of(module));
+      reducers.send_overlapped();
     }
   });
   if (step.group() != nullptr) {
     step.group()->rethrow_error();
   }
   if (!overlaps) {
-    Reducer::all_reduce(step.reducers_of(module));
+    reducers.send_overlapped();
   }
+  reducers.send_rest();
+  reducers.agree_on_missing(/*waits=*/true);
 
   // 3. All-reduce the reports, from which every process learns of any failure.
   StepReport report =
@@ -197,7 +201,7 @@ void Executor::reduce_other_module(Step& step, ReplicatedModule& module) const {
   pool.run(std::min(pool.concurrency(), std::ssize(step.workers())), [&](std::int64_t /*thread*/) {
     std::ranges::for_each(reducers, &Reducer::sum_locally);
   });
-  Reducer::all_reduce(reducers);
+  ReducerSet(runtime_->dist(), reducers).all_reduce();
 }
 
 // It covers whatever decides the sizes of the buckets, which travel unchecked.

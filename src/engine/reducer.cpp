@@ -4,14 +4,12 @@
 #include <utility>
 
 #include "device/sum.h"
-#include "engine/peer_sum.h"
-#include "support/error.h"
 
 namespace detddp::detail {
 
 void Reducer::start(std::vector<TensorSpec> specs, std::span<const Range> workers) {
   if (specs != plan_.specs) {
-    plan_ = BucketPlan(std::move(specs), bucket_bytes_);
+    plan_ = BucketPlan(std::move(specs), bucket_bytes_, /*for_gpus=*/!dist_->device().is_cpu());
   }
   clear();
   sums_.resize(plan_.specs.size());
@@ -78,40 +76,41 @@ void Reducer::mark_all_ready(std::size_t worker) {
   changed_.notify_all();
 }
 
-// Sorts the workers' partials into the process's subtrees, and finds memory for each sum.
+// Sorts the workers' partials into the devices' subtrees, and finds memory for each sum.
 void Reducer::place(std::size_t tensor) {
   Sum& sum = sums_[tensor];
   const TensorSpec& spec = plan_.specs[tensor];
-  const std::vector<Range>& subtrees = dist_->own_subtrees();
+  const std::vector<LocalSubtree>& subtrees = dist_->local_subtrees();
   sum.subtrees.resize(subtrees.size());
   std::size_t index = 0;
   for (PartialSums<at::Tensor>& worker : sum.workers) {
     for (Partial<at::Tensor>& partial : worker.partials()) {
-      while (!subtrees[index].contains(partial.rank)) {
+      while (!subtrees[index].ranks.contains(partial.rank)) {
         ++index;
       }
       sum.subtrees[index].partials.push_back(std::move(partial));
     }
   }
 
-  for (Subtree& subtree : sum.subtrees) {
-    std::vector<Partial<at::Tensor>>& partials = subtree.partials;
-    if (dist_->devices().size() > 1 && !partials.empty()) {
-      partials.front().value = sum_over_peers(spec, partials, dist_->streams());
-      partials.resize(1);
+  for (index = 0; index < subtrees.size(); ++index) {
+    auto& [partials, subtree_sum] = sum.subtrees[index];
+    if (partials.empty()) {
+      continue;
     }
+    sum.present = true;
     const auto reusable = std::ranges::find_if(partials, is_writable, &Partial<at::Tensor>::value);
-    if (reusable != partials.end()) {
-      sum.total = subtree.sum = reusable->value;
-    } else if (partials.size() == 1) {
-      subtree.sum = partials.front().value;
-    } else if (!partials.empty()) {
-      sum.total = subtree.sum = spec.allocate(dist_->device());
+    if (reusable == partials.end() && partials.size() == 1) {
+      subtree_sum = partials.front().value;
+      continue;
+    }
+    subtree_sum =
+        reusable != partials.end() ? reusable->value : spec.allocate(subtrees[index].device);
+    if (subtrees[index].device == dist_->device()) {
+      sum.total = subtree_sum;
     }
   }
-  if (dist_->process_group().alone()) {
+  if (dist_->is_single_device()) {
     sum.total = sum.subtrees.front().sum;
-    sum.present = sum.total.defined();
   } else if (!sum.total.defined()) {
     sum.total = spec.allocate(dist_->device());
   }
@@ -167,62 +166,35 @@ void Reducer::sum_locally() {
   }
 }
 
-void Reducer::all_reduce_bucket(const Bucket& bucket) {
+void Reducer::wait_for(std::size_t bucket) {
+  std::unique_lock lock(mutex_);
+  if (next_bucket_ == bucket) {
+    sum_next_bucket(lock);
+  }
+  changed_.wait(lock, [&] { return progress_[bucket].summed; });
+  if (error_) {
+    std::rethrow_exception(error_);
+  }
+}
+
+BucketViews Reducer::views_of(std::size_t bucket) const {
   // An empty tensor has no address, and a null one would mean that it is missing.
   static std::byte nothing{};
-  std::vector<BucketView> views;
-  for (const Segment& segment : bucket.segments) {
+  BucketViews all{plan_.buckets[bucket].type};
+  for (const Segment& segment : plan_.buckets[bucket].segments) {
     const auto start = [&](const at::Tensor& values) {
       return segment.elements.empty()
                  ? &nothing
-                 : bytes_of(values) + (segment.elements.begin * size_of(bucket.type));
+                 : bytes_of(values) + (segment.elements.begin * size_of(all.type));
     };
     const Sum& sum = sums_[segment.tensor];
-    BucketView& view = views.emplace_back(segment.elements.size());
+    BucketView& view = all.views.emplace_back(segment.elements.size());
     view.total = start(sum.total);
     for (const Subtree& subtree : sum.subtrees) {
       view.subtrees.push_back(subtree.sum.defined() ? start(subtree.sum) : nullptr);
     }
   }
-  dist_->all_reduce(bucket.type, views);
-  for (std::size_t index = 0; index < views.size(); ++index) {
-    sums_[bucket.segments[index].tensor].present = views[index].present;
-  }
-}
-
-void Reducer::all_reduce_buckets() {
-  for (std::size_t index = 0; index < progress_.size(); ++index) {
-    std::unique_lock lock(mutex_);
-    if (next_bucket_ == index) {
-      sum_next_bucket(lock);
-    }
-    changed_.wait(lock, [&] { return progress_[index].summed; });
-    if (error_) {
-      std::rethrow_exception(error_);
-    }
-    lock.unlock();
-    if (!dist_->process_group().alone()) {
-      all_reduce_bucket(plan_.buckets[index]);
-    }
-  }
-}
-
-void Reducer::all_reduce(std::span<Reducer* const> reducers) {
-  if (std::ranges::all_of(reducers, [](const Reducer* each) { return each->progress_.empty(); })) {
-    return;
-  }
-  DistContext& dist = *reducers.front()->dist_;
-  try {
-    std::ranges::for_each(reducers, &Reducer::all_reduce_buckets);
-    dist.synchronize();
-  } catch (...) {
-    // The others are in the middle of this sum, and no later call could line up with them.
-    dist.close(concat("process ", dist.process_group().process(),
-                      " failed in a sum: ", describe(std::current_exception())));
-    // The totals are about to be freed, and kernels that write them may still be queued.
-    dist.join_streams();
-    throw;
-  }
+  return all;
 }
 
 at::Tensor Reducer::take(std::size_t tensor) {

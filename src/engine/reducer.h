@@ -21,11 +21,12 @@ namespace detddp::detail {
 ///
 /// 1. Each worker adds the subtrees that lie in its range of ranks, as they complete.
 /// 2. Once every worker has marked a bucket's tensors ready, any thread adds the workers' sums.
-/// 3. One thread all-reduces the buckets with the other processes, in the plan's order.
+/// 3. One thread all-reduces the buckets with the other devices, in the plan's order. That is
+///    `ReducerSet`'s work.
 class Reducer {
  public:
   Reducer(DistContext& dist, std::int64_t bucket_bytes)
-      : dist_(&dist), bucket_bytes_(bucket_bytes), plan_({}, bucket_bytes) {}
+      : dist_(&dist), bucket_bytes_(bucket_bytes), plan_({}, bucket_bytes, false) {}
 
   /// Starts a step. `workers` are consecutive ranges of this process's ranks, and ranks outside
   /// them are missing. A rank's values are on its own device.
@@ -41,9 +42,12 @@ class Reducer {
   /// Stage 2. Takes one bucket after another, and waits for each to be ready, until none is left.
   void sum_locally();
 
-  /// Stage 3, for several reducers of one job in turn. It does stage 2 for the buckets that no
-  /// other thread has taken. If it fails, it closes the job's connections.
-  static void all_reduce(std::span<Reducer* const> reducers);
+  /// For stage 3, in the plan's order. Returns once the bucket has been through stage 2, which it
+  /// does itself if no other thread has taken it.
+  void wait_for(std::size_t bucket);
+  BucketViews views_of(std::size_t bucket) const;
+  /// Whether the tensor has a value: after stage 2 in this process, and after stage 3 in any.
+  bool& is_present(std::size_t tensor) { return sums_[tensor].present; }
 
   /// The total on the first device, with memory of its own. Undefined if every rank was missing.
   at::Tensor take(std::size_t tensor);
@@ -72,8 +76,6 @@ class Reducer {
   void place(std::size_t tensor);
   void sum_next_bucket(std::unique_lock<std::mutex>& lock);
   void sum_subtrees(const Bucket& bucket);
-  void all_reduce_bucket(const Bucket& bucket);
-  void all_reduce_buckets();
 
   DistContext* dist_;
   std::int64_t bucket_bytes_;

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "device/accelerator.h"
-#include "engine/reducer.h"
+#include "engine/reducer_set.h"
 #include "runtime/runtime.h"
 #include "support/dense.h"
 #include "support/error.h"
@@ -116,7 +116,7 @@ Total total(Runtime& job, const std::string& what, at::TensorList values) {
     }
     reducer.mark_all_ready(worker);
   }
-  detail::Reducer::all_reduce(std::array{&reducer});
+  detail::ReducerSet(job.dist(), {&reducer}).all_reduce();
   return {reducer.take(0), first->type, terms};
 }
 

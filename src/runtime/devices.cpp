@@ -1,6 +1,9 @@
 #include "runtime/devices.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <set>
 
@@ -93,6 +96,12 @@ std::vector<c10::Device> choose_devices(const JobOptions& options, ProcessGroup&
                 "the bits depend on it, so give all processes GPUs of one model, the same "
                 "libraries and the same variables");
   return devices;
+}
+
+std::vector<std::string> gather_hosts(ProcessGroup& group) {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return group.all_gather({"Job"}, variable("NCCL_HOSTID").value_or(name.data()));
 }
 
 std::int64_t failed_allocations(const std::vector<c10::Device>& devices) {

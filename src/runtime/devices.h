@@ -15,6 +15,9 @@ void check_devices(const JobOptions& options);
 /// process calls it. Throws `Error` unless all the job's GPUs are of one model.
 std::vector<c10::Device> choose_devices(const JobOptions& options, ProcessGroup& group);
 
+/// By process: its host, as NCCL tells hosts apart. Every process calls it.
+std::vector<std::string> gather_hosts(ProcessGroup& group);
+
 /// How often one of these has had no memory for a tensor, since the process began. 0 for the CPU.
 std::int64_t failed_allocations(const std::vector<c10::Device>& devices);
 

@@ -17,6 +17,7 @@ namespace detddp::detail {
 namespace {
 
 constexpr std::int64_t kMaxTimeoutSeconds = std::int64_t{30} * 24 * 3600;
+constexpr std::int64_t kGpuBucketBytes = std::int64_t{25} << 20;
 constexpr std::int64_t kMaxBytes = std::numeric_limits<std::int64_t>::max();
 
 const char* name_of(BatchNormPolicy policy) {
@@ -95,6 +96,9 @@ JobOptions checked_options(JobOptions options) {
   if (const auto threads = integer_variable("DETDDP_THREADS", 1, JobOptions::kMaxThreads)) {
     options.threads(threads);
   }
+  if (options.device() != c10::kCPU && options.bucket_bytes() == JobOptions(0, 1).bucket_bytes()) {
+    options.bucket_bytes(kGpuBucketBytes);
+  }
   if (const auto kibibytes = integer_variable("DETDDP_BUCKET_KB", 1, kMaxBytes >> 10)) {
     options.bucket_bytes(*kibibytes << 10);
   }
@@ -149,7 +153,8 @@ DistContext join_job(const JobOptions& options) {
   ProcessGroup group = join_processes(options);
   Topology topology = Topology::even(options.replicas(), group.processes());
   std::vector<c10::Device> devices = choose_devices(options, group);
-  return {std::move(group), std::move(topology), std::move(devices), options.timeout()};
+  const auto hosts = devices.front().is_cpu() ? std::vector<std::string>() : gather_hosts(group);
+  return {std::move(group), std::move(topology), std::move(devices), options.timeout(), hosts};
 }
 
 }  // namespace detddp::detail

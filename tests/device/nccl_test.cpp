@@ -3,7 +3,7 @@
 #include "device/gpu_test.h"
 #include "device/streams.h"
 #include "distributed/nccl_transport.h"
-#include "engine/reducer.h"
+#include "engine/reducer_set.h"
 #include "reducer/memory_transport.h"
 #include "support/serial_tree.h"
 
@@ -18,14 +18,18 @@ FileNccl& stand_in() { return Simulator::instance().nccl(); }
 
 // A thread that stands for one process, with the GPUs in `own`.
 Tensors sum_in_process(const std::vector<Tensors>& values, Mailboxes& mailboxes,
-                       std::int64_t process, std::int64_t processes, Range own) {
+                       std::int64_t process, std::int64_t processes, Range own,
+                       std::int64_t per_host) {
+  std::vector<std::string> hosts(processes);
+  std::ranges::generate(hosts,
+                        [&, next = 0]() mutable { return std::to_string(next++ / per_host); });
   std::vector<c10::Device> devices;
   for (std::int64_t index = own.begin; index < own.end; ++index) {
     devices.push_back(gpu(static_cast<c10::DeviceIndex>(index)));
   }
   detail::DistContext dist(
       detail::ProcessGroup(std::make_unique<MemoryTransport>(mailboxes, process, processes)),
-      detail::Topology::even(std::ssize(values.front()), processes), devices);
+      detail::Topology::even(std::ssize(values.front()), processes), devices, 1min, hosts);
   std::vector<detail::TensorSpec> specs;
   std::ranges::transform(values, std::back_inserter(specs),
                          [](const Tensors& each) { return detail::TensorSpec::like(each.back()); });
@@ -44,7 +48,7 @@ Tensors sum_in_process(const std::vector<Tensors>& values, Mailboxes& mailboxes,
     }
     reducer.mark_all_ready(worker);
   }
-  detail::Reducer::all_reduce(std::array{&reducer});
+  detail::ReducerSet(dist, {&reducer}).all_reduce();
   Tensors sums(values.size());
   for (std::size_t tensor = 0; tensor < sums.size(); ++tensor) {
     sums[tensor] = reducer.take(tensor).cpu();
@@ -52,35 +56,61 @@ Tensors sum_in_process(const std::vector<Tensors>& values, Mailboxes& mailboxes,
   return sums;
 }
 
+void expect_the_trees_bits(std::int64_t replicas, std::int64_t gpus, std::int64_t processes,
+                           std::int64_t per_host) {
+  std::vector<Tensors> values;
+  for (const auto& [size, type] :
+       {std::pair(3, at::kFloat), {40, at::kBFloat16}, {700, at::kFloat}, {1, at::kDouble}}) {
+    const at::Tensor all = torch::randn({replicas, size}) * torch::randn({replicas, size}).exp();
+    // A missing value must not turn a sum of these into +0.
+    all.narrow(1, 0, size / 3).fill_(-0.0);
+    Tensors& each = values.emplace_back(all.to(type).unbind());
+    std::fill_n(each.begin(), current_generator().integer(0, 2) * (replicas / 2), at::Tensor());
+  }
+  Mailboxes mailboxes;
+  std::vector<std::future<Tensors>> results(processes);
+  for (std::int64_t process = 0; process < processes; ++process) {
+    results[process] =
+        std::async(std::launch::async, sum_in_process, std::cref(values), std::ref(mailboxes),
+                   process, processes, Range{0, gpus}.part(process, processes), per_host);
+  }
+  for (auto& result : results) {
+    const Tensors sums = result.get();
+    for (std::size_t tensor = 0; tensor < sums.size(); ++tensor) {
+      EXPECT_TRUE(same_bits(sums[tensor], serial_tree(values[tensor])))
+          << replicas << " replicas on " << gpus << " GPUs in " << processes << " processes";
+    }
+  }
+}
+
 TEST_F(SimulatedNccl, GivesTheTreesBitsOnOneToEightGpusInAnyNumberOfProcesses) {
   const RandomScope scope(StreamKey{});
   for (std::int64_t gpus = 1; gpus <= Simulator::kDevices; ++gpus) {
     for (std::int64_t processes = 1; processes <= gpus; ++processes) {
-      const std::int64_t replicas = current_generator().integer(gpus, 3 * gpus) + processes - 1;
-      std::vector<Tensors> values;
-      for (const auto& [size, type] :
-           {std::pair(3, at::kFloat), {40, at::kBFloat16}, {700, at::kFloat}, {1, at::kDouble}}) {
-        Tensors& each = values.emplace_back(
-            (torch::randn({replicas, size}) * torch::randn({replicas, size}).exp())
-                .to(type)
-                .unbind());
-        std::fill_n(each.begin(), current_generator().integer(0, 2) * (replicas / 2), at::Tensor());
-      }
-      Mailboxes mailboxes;
-      std::vector<std::future<Tensors>> results(processes);
-      for (std::int64_t process = 0; process < processes; ++process) {
-        results[process] =
-            std::async(std::launch::async, sum_in_process, std::cref(values), std::ref(mailboxes),
-                       process, processes, Range{0, gpus}.part(process, processes));
-      }
-      for (auto& result : results) {
-        const Tensors sums = result.get();
-        for (std::size_t tensor = 0; tensor < sums.size(); ++tensor) {
-          EXPECT_TRUE(same_bits(sums[tensor], serial_tree(values[tensor])))
-              << gpus << " GPUs in " << processes << " processes";
-        }
-      }
+      expect_the_trees_bits(current_generator().integer(gpus, 3 * gpus) + processes - 1, gpus,
+                            processes, processes);
     }
+  }
+}
+
+TEST_F(SimulatedNccl, HostsSumTheirOwnProcessesFirstWhereThatKeepsTheTree) {
+  const RandomScope scope(StreamKey{});
+  // Replicas, processes, processes on each host, and the subgroups of each process.
+  for (const auto& [replicas, processes, per_host, subgroups] : {std::array{8, 8, 4, 2},
+                                                                 {16, 8, 2, 2},
+                                                                 {12, 6, 2, 2},
+                                                                 {7, 4, 2, 2},
+                                                                 {15, 6, 3, 1},
+                                                                 {6, 6, 3, 1},
+                                                                 {8, 4, 1, 1},
+                                                                 {8, 5, 2, 1}}) {
+    std::vector<std::string> hosts(processes);
+    std::ranges::generate(
+        hosts, [size = per_host, next = 0]() mutable { return std::to_string(next++ / size); });
+    EXPECT_EQ(detail::plan_subgroups(detail::Topology::even(replicas, processes), 1, hosts).size(),
+              subgroups)
+        << replicas;
+    expect_the_trees_bits(replicas, processes, processes, per_host);
   }
 }
 

@@ -2,9 +2,9 @@
 
 #include <set>
 
+#include "device/foreach.h"
 #include "device/gpu_test.h"
 #include "device/streams.h"
-#include "device/sum.h"
 #include "runtime/tf32.h"
 #include "support/programs.h"
 #include "support/stateful.h"
@@ -93,9 +93,8 @@ TEST_F(DeviceTraining, OtherGpusFollowEveryKindOfWriteToASharedWeight) {
   bias.detach().mul_(2);
   expect(2);
   const at::Tensor threes = torch::full({kClasses}, 3.F).to(job.device());
-  detail::copy_on(job.device(), detail::SumType::Float32,
-                  static_cast<std::byte*>(threes.data_ptr()), kClasses,
-                  static_cast<std::byte*>(bias.data_ptr()));
+  // Through a raw pointer.
+  detail::copy_tensors(std::array{detail::TensorCopy{threes, bias}});
   expect(3);
   bias.set_data(threes + 1);
   expect(4);

@@ -1,4 +1,4 @@
-#include "engine/reducer.h"
+#include "engine/reducer_set.h"
 
 #include <future>
 #include <set>
@@ -89,7 +89,7 @@ Result run_process(const Scenario& scenario, Mailboxes& mailboxes, std::int64_t 
   for (std::size_t worker = 0; worker < workers.size(); ++worker) {
     threads[worker] = std::async(std::launch::async, run_worker, worker);
   }
-  detail::Reducer::all_reduce(std::array{&reducer});
+  detail::ReducerSet(dist, {&reducer}).all_reduce();
   std::ranges::for_each(threads, &std::future<void>::get);
 
   Result result{{}, group.alone() ? 0 : group.transport().bytes_sent()};
@@ -151,7 +151,7 @@ TEST(Reducer, KeepsItsPlanUntilTheTensorsChangeAndForgetsAnAbandonedStep) {
   };
   const auto finish = [&] {
     reducer.mark_all_ready(0);
-    detail::Reducer::all_reduce(std::array{&reducer});
+    detail::ReducerSet(dist, {&reducer}).all_reduce();
     return reducer.take(0);
   };
   const detail::Bucket* first_plan = start_with(700);
