@@ -74,13 +74,15 @@ void run_epochs(const detddp::Job& job, const TrainerFlags& flags, detddp::DetDD
     Progress progress(epoch, std::min(batches - first_batch, steps - step), job.process() == 0);
     for (auto& batch : loader.epoch(epoch)) {
       optimizer.zero_grad();
+      at::Tensor loss;
       {
         const Autocast autocast(job.device(), flags.autocast);
-        const at::Tensor loss = ddp.forward_backward(batch, loss_of);
-        progress.add_step(batch.size(), loss.item<double>(), accuracy_of(ddp.metrics()));
+        loss = ddp.forward_backward(batch, loss_of);
       }
       optimizer.param_groups().front().options().set_lr(course.learning_rate(step));
       ddp.step(optimizer);
+      // Last, since reading the loss waits for a GPU.
+      progress.add_step(batch.size(), loss.item<double>(), accuracy_of(ddp.metrics()));
       saver.after_step(++step);
       if (step == steps && step % batches != 0) {
         break;

@@ -85,7 +85,7 @@ class DetDDPBase {
   std::uint64_t steps() const;
 
   /// What the replicas recorded and returned in the last `forward_backward`, or over the last
-  /// `accumulate`.
+  /// `accumulate`. On GPUs it is this call that fetches them, and waits.
   const Metrics& metrics() const;
 
   /// Runs `calls`, and treats all its `forward_backward` calls on this model as one batch: the

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <detddp/detail/nested.h>
-#include <detddp/metrics.h>
 
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "engine/parameter_set.h"
+#include "engine/totals.h"
 
 namespace detddp::detail {
 
@@ -15,13 +15,6 @@ namespace detddp::detail {
 struct ModuleGradients {
   std::shared_ptr<const ParameterSet> originals;
   Tensors gradients;
-};
-
-/// The loss summed over all items of some steps, their number, and the steps' metrics.
-struct Totals {
-  double loss = 0;
-  double count = 0;
-  Metrics metrics;
 };
 
 /// The steps inside one `DetDDP::accumulate`.

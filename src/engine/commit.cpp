@@ -93,17 +93,15 @@ void commit(StepResult result) {
       if (options.gradients && !accumulation->with_gradients) {
         accumulation->with_gradients.emplace();
       }
-      Totals& totals = options.gradients ? accumulation->totals() : accumulation->without_gradients;
-      totals.metrics += result.metrics;
-      totals.loss += result.loss;
-      totals.count += result.count;
+      (options.gradients ? accumulation->totals() : accumulation->without_gradients) +=
+          result.totals;
       for (ModuleGradients& each : summed) {
         accumulation->add(std::move(each), *divisor);
       }
-    } else if (result.count > 0) {
-      written = write_gradients(std::move(summed), *divisor / result.count);
+    } else if (result.totals.count > 0) {
+      written = write_gradients(std::move(summed), *divisor / result.totals.count);
     }
-    called.metrics() = std::move(result.metrics);
+    called.metrics() = std::move(result.totals.metrics);
   }
 
   if (options.buffers) {

@@ -65,25 +65,8 @@ bool run_replica(Step& step, const Worker& worker, std::int64_t rank, const Step
 void collect_totals(StepReport& report, StepResult& result) {
   const at::NoGradGuard no_grad;
   const StepOptions& options = result.options;
-  if (!report.loss.empty()) {
-    result.loss = report.loss.take(StepReport::kTotal).item<double>();
-    result.count = report.loss.take(StepReport::kCount).item<double>();
-  }
-  result.metrics = {options.shape.size, report.metrics.take_all()};
-  for (auto& [name, total] : result.metrics.sums) {
-    total = total.cpu();
-  }
-  while (!report.outputs.empty()) {
-    const at::Tensor output = report.outputs.take(concat(result.metrics.outputs.size()));
-    if (output.size(0) != options.shape.size) {
-      fail(options.what,
-           ": the callbacks returned different numbers of outputs; return as many from each");
-    }
-    result.metrics.outputs.push_back(output.cpu());
-  }
-  result.trace.add_report(report.trace, result.metrics);
-
-  const bool is_empty_loss = options.loss_divisor && result.count == 0;
+  result.trace.add_report(report.trace, result.totals.metrics);
+  const bool is_empty_loss = options.loss_divisor && result.totals.count == 0;
   for (auto& [module, gradients, buffers] : result.modules) {
     if (options.gradients && !is_empty_loss) {
       gradients = module->gradient_sync().take(report);
@@ -163,6 +146,8 @@ StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, C
   if (!options.resumes) {
     (used_with ? *used_with : used_with.emplace()).merge(report.other_modules);
   }
+  result.totals =
+      Totals::take(report, options.what, options.shape.size, runtime_->dist().devices());
   collect_totals(report, result);
   return result;
 }

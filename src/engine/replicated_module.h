@@ -121,7 +121,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   void note_backward(const Tensors& gradients);
 
   /// Of the last step that had a loss, or of the last accumulation.
-  Metrics& metrics() { return metrics_; }
+  Lazy<Metrics>& metrics() { return metrics_; }
   /// Has a value while `accumulate` runs.
   std::optional<Accumulation>& accumulation() { return accumulation_; }
 
@@ -156,7 +156,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   StreamPosition position_;
   bool depends_on_processes_ = false;
   std::vector<ParameterHistory> history_{originals_->parameters().size()};
-  Metrics metrics_;
+  Lazy<Metrics> metrics_;
   std::optional<Accumulation> accumulation_;
 };
 

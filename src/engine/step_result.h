@@ -1,7 +1,5 @@
 #pragma once
 
-#include <detddp/metrics.h>
-
 #include <memory>
 #include <vector>
 
@@ -20,10 +18,7 @@ struct StepResult {
 
   StepOptions options;
   StepTrace trace;
-  /// The loss summed over all items, and their number.
-  double loss = 0;
-  double count = 0;
-  Metrics metrics;
+  Totals totals;
   /// The called module, and then by name the others that any replica used.
   std::vector<OfModule> modules;
 };

@@ -34,7 +34,11 @@ void StepTrace::add_start(std::uint64_t main_draws, const ParameterSet& original
   }
 }
 
-void StepTrace::add_report(std::span<const TraceEntry> entries, const Metrics& metrics) {
+void StepTrace::add_report(std::span<const TraceEntry> entries, const Lazy<Metrics>& totals) {
+  if (!writes()) {
+    return;
+  }
+  const Metrics& metrics = totals.get();
   for (const TraceEntry& entry : entries) {
     record_.stages[entry.stage][concat(entry.rank)] = entry.value;
   }

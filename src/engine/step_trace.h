@@ -11,6 +11,7 @@
 
 #include "engine/parameter_set.h"
 #include "engine/step_report.h"
+#include "support/lazy.h"
 #include "trace/trace.h"
 
 namespace detddp::detail {
@@ -26,7 +27,7 @@ class StepTrace {
   std::optional<std::filesystem::path> operator_file(std::int64_t rank) const;
 
   void add_start(std::uint64_t main_draws, const ParameterSet& originals);
-  void add_report(std::span<const TraceEntry> entries, const Metrics& metrics);
+  void add_report(std::span<const TraceEntry> entries, const Lazy<Metrics>& totals);
   void add_gradients(const std::string& module, const ParameterSet& originals,
                      const Tensors& gradients);
   void add_buffers(const std::string& module, const ParameterSet& originals);

@@ -23,8 +23,6 @@ at::Tensor scalar(double value) {
   return at::detail::scalar_tensor_static(value, at::kDouble, at::kCPU);
 }
 
-at::Tensor mean_loss(double total, double count) { return scalar(count > 0 ? total / count : 0); }
-
 StepOptions options_for(const char* what, Runtime& runtime, const BatchShape& shape) {
   runtime.check_caller(what);
   if (shape.size < 1 || shape.replicas != runtime.options().replicas() ||
@@ -125,7 +123,7 @@ at::Tensor forward_backward(ReplicatedModule& module, const BatchShape& shape, b
   StepResult result = Executor(module.runtime()).run(module, options, [&](ReplicaContext& context) {
     train_on(context, loss_of(context), divisor, by_samples, options.gradients);
   });
-  at::Tensor loss = mean_loss(result.loss, result.count);
+  at::Tensor loss = result.totals.mean_loss();
   commit(std::move(result));
   return loss;
 }
@@ -143,7 +141,7 @@ at::Tensor accumulate(ReplicatedModule& module, c10::function_ref<void()> steps)
     steps();
     accumulation = std::move(open);
   }
-  at::Tensor loss = mean_loss(accumulation.totals().loss, accumulation.totals().count);
+  at::Tensor loss = accumulation.totals().mean_loss();
   commit(module, std::move(accumulation));
   return loss;
 }
@@ -158,7 +156,7 @@ Metrics evaluate(ReplicatedModule& module, const BatchShape& shape,
   options.eval_mode = true;
   const at::NoGradGuard no_grad;
   StepResult result = Executor(module.runtime()).run(module, options, measure);
-  Metrics metrics = std::move(result.metrics);
+  Metrics metrics = result.totals.metrics.get();
   commit(std::move(result));
   return metrics;
 }

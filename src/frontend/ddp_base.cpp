@@ -78,7 +78,7 @@ void DetDDPBase::change_all(const std::function<void(torch::nn::Module&)>& chang
 void DetDDPBase::train(bool on) { master()->train(on); }
 bool DetDDPBase::is_training() const { return master()->is_training(); }
 std::uint64_t DetDDPBase::steps() const { return model_->position().steps; }
-const Metrics& DetDDPBase::metrics() const { return model_->metrics(); }
+const Metrics& DetDDPBase::metrics() const { return model_->metrics().get(); }
 
 Batch<torch::data::Example<>> DetDDPBase::shards_of(const torch::data::Example<>& whole) const {
   model_->runtime().check_caller("DetDDP");

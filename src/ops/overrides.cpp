@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <list>
 #include <map>
 #include <mutex>
 #include <string>
@@ -55,6 +56,7 @@ struct OverrideRegistry {
   std::mutex mutex;
   /// By namespace.
   std::map<std::string, torch::Library> libraries;
+  std::list<torch::Library> fallbacks;
   std::unordered_map<c10::OperatorName, OverrideChain*> chains;
 };
 
@@ -95,6 +97,13 @@ void replace_kernel(const std::string& name, c10::DispatchKey key, torch::CppFun
   OverrideRegistry& registry = OverrideRegistry::instance();
   const std::scoped_lock lock(registry.mutex);
   registry.impl("aten", name, key, std::move(kernel));
+}
+
+void set_fallback(c10::DispatchKey key, torch::CppFunction kernel) {
+  OverrideRegistry& registry = OverrideRegistry::instance();
+  const std::scoped_lock lock(registry.mutex);
+  registry.fallbacks.emplace_back(torch::Library::IMPL, "_", key, __FILE__, __LINE__)
+      .fallback(std::move(kernel));
 }
 
 void return_results(const c10::OperatorHandle& op, torch::jit::Stack& stack,

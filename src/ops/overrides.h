@@ -30,6 +30,9 @@ void add_override(const c10::OperatorHandle& op, Override override);
 /// never reach BackendSelect. Thread-safe.
 void replace_kernel(const std::string& name, c10::DispatchKey key, torch::CppFunction kernel);
 
+/// Gives every operator a kernel at a key that LibTorch leaves free. Thread-safe.
+void set_fallback(c10::DispatchKey key, torch::CppFunction kernel);
+
 /// Ends a boxed call: replaces the arguments with `results`.
 void return_results(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                     std::vector<c10::IValue> results);

@@ -220,17 +220,41 @@ TEST_F(SimulatedTraining, GivesTheCpusDigest) {
   }
 }
 
-TEST_F(SimulatedTraining, TheHostReadsOnlyTheLossInASteadyStep) {
-  const Job job(on_gpus(7, {0, 1, 2}));
-  DetDDP ddp(job, noisy_net);
-  torch::optim::Adam optimizer(ddp.parameters());
-  const auto [data, target] = random_examples(21);
-  const std::int64_t before = Simulator::instance().host_reads;
-  for (int step = 0; step < 3; ++step) {
-    ddp.forward_backward(scatter(job, data, target), kClassify);
-    ddp.step(optimizer);
+TEST_F(SimulatedTraining, TheHostReadsTheLossAndMetricsOnlyWhenAsked) {
+  const auto train = [](const JobOptions& options, std::int64_t reads_of_each) {
+    const Job job(options);
+    DetDDP ddp(job, noisy_net);
+    torch::optim::Adam optimizer(ddp.parameters());
+    const auto [data, target] = random_examples(21);
+    const auto step = [&, batch = scatter(job, data, target)] {
+      return ddp.forward_backward(batch, [](auto& replica, const Example& shard) {
+        replica.record("inputs", shard.data.sum());
+        return kClassify(replica, shard);
+      });
+    };
+    auto& reads = Simulator::instance().host_reads;
+    reads = 0;
+    std::vector<at::Tensor> losses;
+    for (int count = 0; count < 4; ++count) {
+      losses.push_back(step());
+      ddp.step(optimizer);
+    }
+    losses.push_back(ddp.accumulate([&] { step(), step(); }));
+    EXPECT_EQ(reads, 0);
+
+    // As a loop may use them.
+    at::Tensor sum = torch::zeros({}, at::kDouble);
+    sum += losses[0];
+    losses[1].data().mul_(2);
+    EXPECT_EQ(reads, 2 * reads_of_each);
+    const std::string result = digest({sum, torch::stack(losses), ddp.metrics().sum("inputs")});
+    EXPECT_EQ(reads, 8 * reads_of_each);
+    return result + detail::concat(losses[2], losses[3].item<double>());
+  };
+  for (const BatchNormPolicy policy : {BatchNormPolicy::Average, BatchNormPolicy::Broadcast}) {
+    EXPECT_EQ(train(on_gpus(7, {0, 1, 2}).batchnorm(policy), 1),
+              train(layout(7, 2).batchnorm(policy), 0));
   }
-  EXPECT_EQ(Simulator::instance().host_reads - before, 3);
 }
 
 TEST_F(SimulatedTraining, WrongGpusAndModulesAreRefused) {
