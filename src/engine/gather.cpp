@@ -40,16 +40,9 @@ struct Gather : torch::autograd::Function<Gather> {
     const auto [name, first_row, rows] =
         ctx->saved_data["rows"].to<std::tuple<std::string, std::int64_t, std::int64_t>>();
     const at::ScalarType type = gradients[0].scalar_type();
-    const Tensors total = ReplicaContext::all_gather(
-        "the backward pass of " + name, gradients[0].to(sum_type(type)).contiguous(),
-        [](std::span<Partial<at::Tensor>> values) {
-          return Tensors{tree_sum(values, [](const at::Tensor& left, const at::Tensor& right) {
-            return left + right.to(left.device());
-          })};
-        });
-    return {total.front()
-                .narrow(0, first_row, rows)
-                .to(gradients[0].device(), type, false, /*copy=*/true),
+    const at::Tensor total = ReplicaContext::all_reduce(
+        "the backward pass of " + name, gradients[0].to(sum_type(type)).contiguous());
+    return {total.narrow(0, first_row, rows).to(gradients[0].device(), type, false, /*copy=*/true),
             {},
             {}};
   }

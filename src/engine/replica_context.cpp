@@ -174,6 +174,13 @@ Tensors ReplicaContext::all_gather(const std::string& name, at::Tensor value,
   return group->all_gather(current_replica->rank_, name, std::move(value), combine);
 }
 
+at::Tensor ReplicaContext::all_reduce(const std::string& name, const at::Tensor& value) {
+  const auto sum = [&](std::span<Partial<at::Tensor>> values) {
+    return Tensors{TensorSpec(value.sizes(), value.scalar_type()).sum(values, value.device())};
+  };
+  return all_gather(name, value, sum).front();
+}
+
 bool ReplicaContext::drop_collective_nodes_after(std::size_t count) {
   const bool had_more = collective_nodes_.size() > count;
   collective_nodes_.resize(count);

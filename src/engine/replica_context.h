@@ -74,6 +74,8 @@ class ReplicaContext {
   /// `ReplicaGroup::all_gather` for the current replica. Throws `Error` if there is none.
   static Tensors all_gather(const std::string& name, at::Tensor value,
                             ReplicaGroup::Combine combine);
+  /// Likewise, the tree's sum of contiguous values in their `sum_type`.
+  static at::Tensor all_reduce(const std::string& name, const at::Tensor& value);
   /// Numbers this replica's gathers from 1.
   std::int64_t count_gather() { return ++gathers_; }
   /// Notes the autograd node of a collective, by a scalar result of it.

@@ -1,5 +1,5 @@
-// LibTorch's kernels read the shards. Only per-channel float64 numbers travel, through host memory,
-// since the hosts wait for each other at every layer in any case.
+// LibTorch's kernels read the shards. Only per-channel float64 numbers travel, and on GPUs they
+// stay on the devices.
 
 #include "engine/sync_batchnorm.h"
 
@@ -11,7 +11,7 @@
 
 #include <utility>
 
-#include "device/accelerator.h"
+#include "device/foreach.h"
 #include "engine/replica_context.h"
 #include "ops/overrides.h"
 #include "support/dense.h"
@@ -30,7 +30,7 @@ bool given(const MaybeTensor& tensor) { return tensor && tensor->defined(); }
 
 // Rows of a [3, channels] tensor: the values' count, mean, and sum of squared deviations.
 at::Tensor moments_of(const at::Tensor& input) {
-  at::Tensor moments = at::zeros({3, input.size(1)}, at::kDouble);
+  at::Tensor moments = at::zeros({3, input.size(1)}, input.options().dtype(at::kDouble));
   if (input.numel() > 0) {
     const std::int64_t count = input.numel() / input.size(1);
     const auto [mean, variance] = at::batch_norm_update_stats(input, {}, {}, 0);
@@ -41,32 +41,36 @@ at::Tensor moments_of(const at::Tensor& input) {
   return moments;
 }
 
-// The pairwise update of Chan, Golub and LeVeque, which never subtracts two large sums.
-at::Tensor merge_moments(const at::Tensor& left, const at::Tensor& right) {
-  at::Tensor merged = left.clone();
-  auto a = merged.accessor<double, 2>();
-  const auto b = right.accessor<double, 2>();
-  for (std::int64_t channel = 0; channel < a.size(1) && b[0][channel] > 0; ++channel) {
-    const double fraction = b[0][channel] / (a[0][channel] + b[0][channel]);
-    const double gap = b[1][channel] - a[1][channel];
-    a[2][channel] += b[2][channel] + (gap * gap * a[0][channel] * fraction);
-    a[1][channel] += gap * fraction;
-    a[0][channel] += b[0][channel];
+// Level by level of the tree, each in one launch.
+at::Tensor merge_moments(std::span<Partial<at::Tensor>> values, c10::Device device) {
+  Tensors moved;
+  std::ranges::transform(values, std::back_inserter(moved),
+                         [&](const Partial<at::Tensor>& each) { return each.value.to(device); });
+  const at::Tensor all = at::stack(moved);
+  std::vector<Partial<double*>> rows;
+  for (const Partial<at::Tensor>& each : values) {
+    rows.push_back({each.rank, all.data_ptr<double>() + (std::ssize(rows) * all.stride(0))});
   }
-  return merged;
-}
-
-template <typename Add>
-at::Tensor over_replicas(const std::string& name, at::Tensor value, const Add& add) {
-  return ReplicaContext::all_gather(
-             name, std::move(value),
-             [&](std::span<Partial<at::Tensor>> values) { return Tensors{tree_sum(values, add)}; })
-      .front();
+  for (std::int64_t ranks = 2; rows.size() > 1; ranks *= 2) {
+    std::vector<Partial<double*>> merged;
+    std::vector<MergeMomentsTask> tasks;
+    for (const Partial<double*>& row : rows) {
+      if (!merged.empty() && merged.back().rank / ranks == row.rank / ranks) {
+        tasks.push_back({merged.back().value, row.value, static_cast<std::uint64_t>(all.size(2))});
+      } else {
+        merged.push_back(row);
+      }
+    }
+    run_tasks(device, tasks);
+    rows = std::move(merged);
+  }
+  return all[0];
 }
 
 struct Statistics {
   std::string name;
-  double count;
+  /// One over the number of values, for each channel, in float64.
+  at::Tensor share;
   at::Tensor mean;
   at::Tensor variance;
   double eps;
@@ -85,8 +89,8 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
   // The second result lets a backward pass start at this layer without keeping the first alive.
   static Tensors forward(AutogradContext* ctx, const at::Tensor& input, const at::Tensor& weight,
                          const at::Tensor& bias, const Statistics& statistics) {
-    ctx->save_for_backward({input, weight, statistics.mean, statistics.variance});
-    ctx->saved_data["statistics"] = std::tuple(statistics.name, statistics.count, statistics.eps);
+    ctx->save_for_backward({input, weight, statistics.share, statistics.mean, statistics.variance});
+    ctx->saved_data["statistics"] = std::tuple(statistics.name, statistics.eps);
     return {statistics.apply(input, weight, bias), at::zeros({})};
   }
 
@@ -99,9 +103,8 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
     const Tensors saved = ctx->get_saved_variables();
     const at::Tensor& input = saved[0];
     const at::Tensor& weight = saved[1];
-    const auto [name, count, eps] =
-        ctx->saved_data["statistics"].to<std::tuple<std::string, double, double>>();
-    const Statistics statistics{name, count, saved[2], saved[3], eps};
+    const auto [name, eps] = ctx->saved_data["statistics"].to<std::tuple<std::string, double>>();
+    const Statistics statistics{name, saved[2], saved[3], saved[4], eps};
     const at::Tensor gradient = gradients[0].contiguous(input.suggest_memory_format());
 
     at::Tensor of_weight = at::zeros_like(weight);
@@ -114,14 +117,13 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
           /*save_invstd=*/none,
           /*train=*/false, eps, {false, true, true});
     }
-    const at::Tensor sums = over_replicas(
-        "the backward pass of " + name, at::stack({of_weight, of_bias}).to(at::kCPU, at::kDouble),
-        [](const at::Tensor& left, const at::Tensor& right) { return left + right; });
+    const at::Tensor sums = ReplicaContext::all_reduce(
+        "the backward pass of " + name, at::stack({of_weight, of_bias}).to(at::kDouble));
 
     const at::Tensor scale =
         weight.to(at::kDouble) / (statistics.variance.to(at::kDouble) + eps).sqrt();
     const at::Tensor pull =
-        (sums.to(scale.device()) * scale * (-1 / std::max(count, 1.0))).to(input.scalar_type());
+        (sums.to(scale.device()) * scale * -statistics.share).to(input.scalar_type());
     std::vector<std::int64_t> along_channels(input.dim(), 1);
     along_channels[1] = input.size(1);
     const at::Tensor of_input = statistics.apply(input, pull[0], pull[1]);
@@ -167,23 +169,27 @@ at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const 
 
   const at::Tensor wide = input.to(sum_type(input.scalar_type()));
   const std::string name = collective_name(*context, channels, weight, running_mean);
-  const at::Tensor merged = over_replicas(name, moments_of(wide.detach()), merge_moments);
-  const double count = merged.const_data_ptr<double>()[0];
-  const at::Tensor moments = merged.to(input.device());
+  const auto merge = [&](std::span<Partial<at::Tensor>> values) {
+    return Tensors{merge_moments(values, input.device())};
+  };
+  const at::Tensor moments =
+      ReplicaContext::all_gather(name, moments_of(wide.detach()), merge).front().to(input.device());
+  // It matters only if it is below 2, and reading it would make the host wait for a GPU.
+  const double count = input.numel() > channels ? 2 : moments[0][0].item<double>();
   TORCH_CHECK(count != 1,
               "Expected more than 1 value per channel when training, over all replicas");
   if (count > 0) {
     update_running(running_mean, moments[1], momentum);
-    update_running(running_var, moments[2] * (1 / (count - 1)), momentum);
+    update_running(running_var, moments[2] * (moments[0] - 1).reciprocal_(), momentum);
   }
 
   const auto per_channel = [&](const MaybeTensor& tensor, double fallback) {
     return tensor && tensor->defined() ? tensor->to(wide.scalar_type())
                                        : at::full({channels}, fallback, wide.options());
   };
-  const Statistics statistics{name, count, moments[1].to(wide.scalar_type(), false, /*copy=*/true),
-                              (moments[2] * (1 / std::max(count, 1.0))).to(wide.scalar_type()),
-                              eps};
+  const at::Tensor share = moments[0].clamp_min(1).reciprocal_();
+  const Statistics statistics{name, share, moments[1].to(wide.scalar_type(), false, /*copy=*/true),
+                              (moments[2] * share).to(wide.scalar_type()), eps};
   const Tensors results =
       SyncBatchNorm::apply(wide, per_channel(weight, 1), per_channel(bias, 0), statistics);
   if (results[1].requires_grad()) {

@@ -81,6 +81,17 @@ at::Tensor TensorSpec::add(at::Tensor left, at::Tensor right) const {
   return out;
 }
 
+at::Tensor TensorSpec::sum(std::span<const Partial<at::Tensor>> values, c10::Device device) const {
+  std::vector<at::Tensor> moved;
+  std::vector<Operand> operands;
+  for (const auto& [rank, value] : values) {
+    operands.push_back({rank, bytes_of(moved.emplace_back(conform(value.to(device))))});
+  }
+  at::Tensor total = allocate(device);
+  sum_on(device, sum_type_, operands, count_, bytes_of(total));
+  return total;
+}
+
 at::Tensor TensorSpec::own(at::Tensor value) const {
   if (!is_writable(value)) {
     return allocate(value.device()).copy_(value);

@@ -28,6 +28,8 @@ class TensorSpec {
   at::Tensor conform(at::Tensor value) const;
   /// `left + right`, in the memory of one of them where that is allowed.
   at::Tensor add(at::Tensor left, at::Tensor right) const;
+  /// The tree's sum of values on any devices, in new memory on `device`.
+  at::Tensor sum(std::span<const Partial<at::Tensor>> values, c10::Device device) const;
   /// A conforming `value` as a result: with memory of its own, and exactly these strides.
   at::Tensor own(at::Tensor value) const;
 

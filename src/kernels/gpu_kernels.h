@@ -130,8 +130,8 @@ using KernelWith =
                  SumKernel<double>, SumKernel<std::uint64_t>, ForeachKernel<Tasks>...>;
 
 using Kernel =
-    KernelWith<CopyTask, ChangeTask, WeighTask, MeanTask, SgdTask<float>, SgdTask<double>,
-               SgdTask<c10::Half>, SgdTask<c10::BFloat16>, AdamTask<float>, AdamTask<double>,
-               AdamTask<c10::Half>, AdamTask<c10::BFloat16>>;
+    KernelWith<CopyTask, ChangeTask, WeighTask, MeanTask, MergeMomentsTask, SgdTask<float>,
+               SgdTask<double>, SgdTask<c10::Half>, SgdTask<c10::BFloat16>, AdamTask<float>,
+               AdamTask<double>, AdamTask<c10::Half>, AdamTask<c10::BFloat16>>;
 
 }  // namespace detddp::detail

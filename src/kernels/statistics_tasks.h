@@ -95,4 +95,26 @@ struct MeanTask {
   StatisticType type;
 };
 
+/// Joins the moments of two sets of values, by the update of Chan, Golub and LeVeque, which never
+/// subtracts two large sums. Each has three rows: the count, mean, and sum of squared deviations.
+struct MergeMomentsTask {
+  std::uint64_t items() const { return channels; }
+
+  C10_HOST_DEVICE void operator()(std::uint64_t count) const {
+    const std::uint64_t mean = count + channels;
+    const std::uint64_t squares = mean + channels;
+    if (right[count] > 0) {
+      const double fraction = right[count] / (left[count] + right[count]);
+      const double gap = right[mean] - left[mean];
+      left[squares] += right[squares] + (gap * gap * left[count] * fraction);
+      left[mean] += gap * fraction;
+      left[count] += right[count];
+    }
+  }
+
+  double* left;
+  const double* right;
+  std::uint64_t channels;
+};
+
 }  // namespace detddp::detail

@@ -62,6 +62,10 @@ struct KernelAccesses {
       write(static_cast<T*>(task.out), task.count);
     });
   }
+  void operator()(const detail::MergeMomentsTask& task) const {
+    read(task.right, 3 * task.channels);
+    write(task.left, 3 * task.channels);
+  }
   template <typename Task>
     requires requires(Task task) { task.arrays; }
   void operator()(const Task& task) const {

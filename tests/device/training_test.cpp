@@ -251,7 +251,7 @@ TEST_F(SimulatedTraining, TheHostReadsTheLossAndMetricsOnlyWhenAsked) {
     EXPECT_EQ(reads, 8 * reads_of_each);
     return result + detail::concat(losses[2], losses[3].item<double>());
   };
-  for (const BatchNormPolicy policy : {BatchNormPolicy::Average, BatchNormPolicy::Broadcast}) {
+  for (const BatchNormPolicy policy : kAllPolicies) {
     EXPECT_EQ(train(on_gpus(7, {0, 1, 2}).batchnorm(policy), 1),
               train(layout(7, 2).batchnorm(policy), 0));
   }
