@@ -117,6 +117,8 @@ void Checkpoint::Parts::visit(detail::Archive& archive) const {
 void Checkpoint::Parts::save(const std::filesystem::path& file,
                              const std::map<std::string, std::string>& metadata) const {
   job->check_caller("Checkpoint::save");
+  // After a fault that the watchdog has yet to see, the weights would be garbage.
+  job->dist().synchronize();
   job->process_group().agree(job->fingerprint("Checkpoint::save"));
   detail::together(job->process_group(), "Checkpoint::save", [&] {
     if (job->process_group().process() == 0) {

@@ -7,6 +7,7 @@
 #include <ATen/ops/from_blob.h>
 
 #include <array>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -22,6 +23,8 @@ using CloseReason = std::array<char, 512>;
 
 constexpr int kDataTag = 0;
 constexpr int kCloseTag = 1;
+// Nothing is ever sent under it.
+constexpr int kProbeTag = 2;
 
 // Gloo closes every connection when a wait times out.
 bool completes(const Work& work, milliseconds timeout) noexcept {
@@ -77,6 +80,7 @@ class BackendTransport final : public Transport {
   }
 
   void close(const std::string& reason) noexcept override {
+    const std::scoped_lock lock(mutex_);
     if (closed_) {
       return;
     }
@@ -98,10 +102,21 @@ class BackendTransport final : public Transport {
     backend_.reset();
   }
 
+  std::optional<std::string> find_lost_process() override {
+    const std::scoped_lock lock(mutex_);
+    for (std::int64_t peer = 0; !closed_ && peer < processes(); ++peer) {
+      if (peer != process() && !post(Receive{peer, {&probed_, 1}}, kProbeTag)) {
+        return why_gone(peer);
+      }
+    }
+    return closed_;
+  }
+
  private:
   struct Peer {
     CloseReason close_reason{};
     Work close_received;
+    bool has_reason = false;
   };
 
   // Null if the connection is closed.
@@ -119,23 +134,29 @@ class BackendTransport final : public Transport {
     }
   }
 
+  std::string why_gone(std::int64_t index) {
+    const std::scoped_lock lock(mutex_);
+    Peer& peer = peers_[index];
+    peer.has_reason |= completes(std::exchange(peer.close_received, {}), milliseconds{1});
+    peer.close_reason.back() = '\0';
+    return peer.has_reason
+               ? peer.close_reason.data()
+               : concat("process ", index, " died or lost its connection; see its output");
+  }
+
   [[noreturn]] void give_up(std::int64_t peer, bool late) {
-    std::string reason;
-    if (late) {
-      reason = concat("process ", peer, " did not answer in ",
-                      std::chrono::duration<double>(timeout_).count(),
-                      " s; if it is only slow, raise DETDDP_TIMEOUT");
-    } else if (completes(std::exchange(peers_[peer].close_received, {}), milliseconds{1})) {
-      peers_[peer].close_reason.back() = '\0';
-      reason = peers_[peer].close_reason.data();
-    } else {
-      reason = concat("process ", peer, " died or lost its connection; see its output");
-    }
+    const std::string reason = late ? concat("process ", peer, " did not answer in ",
+                                             std::chrono::duration<double>(timeout_).count(),
+                                             " s; if it is only slow, raise DETDDP_TIMEOUT")
+                                    : why_gone(peer);
     close(reason);
     fail("process ", process(), " cannot go on: ", reason);
   }
 
   milliseconds timeout_;
+  /// For `find_lost_process`, against closing.
+  std::recursive_mutex mutex_;
+  std::byte probed_{};
   std::vector<Peer> peers_;
   CloseReason own_close_reason_{};
   c10::intrusive_ptr<c10d::Backend> backend_;

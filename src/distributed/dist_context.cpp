@@ -8,7 +8,8 @@
 #include "device/accelerator.h"
 #include "device/streams.h"
 #include "distributed/collectives.h"
-#include "distributed/nccl_transport.h"
+#include "support/dense.h"
+#include "support/error.h"
 
 namespace detddp::detail {
 
@@ -29,6 +30,7 @@ DistContext::DistContext(ProcessGroup group, Topology topology, std::vector<c10:
     subgroups_ = plan_subgroups(topology_, group_.process(), hosts);
     gpu_transport_ =
         std::make_unique<NcclTransport>(accelerator()->nccl(), group_, streams_.front(), timeout);
+    watchdog_ = std::make_shared<Watchdog>(*gpu_transport_, device());
   }
 }
 
@@ -64,15 +66,31 @@ void DistContext::all_reduce_on_gpus(std::span<BucketViews> buckets, Transfers e
   }
   if (gpu_transport_) {
     detail::all_reduce(packed, subgroups_, *gpu_transport_, std::move(extra));
+    watchdog_->watch(streams_.front());
   }
   for (std::size_t index = 0; index < packed.size(); ++index) {
     packed[index].unpack(buckets[index]);
   }
 }
 
-void DistContext::synchronize() {
-  if (gpu_transport_) {
-    gpu_transport_->synchronize();
+void DistContext::check_watchdog() { close_on_fault(&Watchdog::rethrow_fault); }
+void DistContext::synchronize() { close_on_fault(&Watchdog::wait_for_all); }
+
+void DistContext::close_on_fault(void (Watchdog::*check)()) {
+  try {
+    if (watchdog_) {
+      std::invoke(check, watchdog_);
+    }
+  } catch (...) {
+    close(describe(std::current_exception()));
+    throw;
+  }
+}
+
+// A loss that has not been read may outlive the transport.
+void DistContext::stop_watchdog() noexcept {
+  if (watchdog_) {
+    watchdog_->stop();
   }
 }
 
@@ -84,6 +102,7 @@ void DistContext::join_streams() const {
 }
 
 void DistContext::close(const std::string& reason) noexcept {
+  stop_watchdog();
   if (gpu_transport_) {
     gpu_transport_->close(reason);
   }

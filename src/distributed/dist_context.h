@@ -11,6 +11,7 @@
 #include "distributed/gpu_buckets.h"
 #include "distributed/process_group.h"
 #include "distributed/topology.h"
+#include "distributed/watchdog.h"
 
 namespace detddp::detail {
 
@@ -22,6 +23,10 @@ class DistContext {
   DistContext(ProcessGroup group, Topology topology, std::vector<c10::Device> devices = {c10::kCPU},
               std::chrono::milliseconds timeout = std::chrono::minutes(1),
               std::span<const std::string> hosts = {});
+
+  ~DistContext() { stop_watchdog(); }
+  DistContext(const DistContext&) = delete;
+  DistContext& operator=(const DistContext&) = delete;
 
   ProcessGroup& process_group() { return group_; }
   const Topology& topology() const { return topology_; }
@@ -47,13 +52,20 @@ class DistContext {
   void all_reduce(std::span<BucketViews> buckets, Transfers extra = {});
   /// Makes the current streams wait for the sums. The host does not wait.
   void join_streams() const;
-  /// Waits for NCCL's work, and throws `Error` if that has failed.
+
+  /// Null unless it `uses_nccl`.
+  const std::shared_ptr<Watchdog>& watchdog() const { return watchdog_; }
+  /// Throws the fault that the watchdog has seen, if any, which closes the connections.
+  void check_watchdog();
+  /// Likewise, once all of NCCL's work is done.
   void synchronize();
   /// Ends all connections. Whoever still waits for this process fails with `reason`.
   void close(const std::string& reason) noexcept;
 
  private:
   void all_reduce_on_gpus(std::span<BucketViews> buckets, Transfers extra);
+  void close_on_fault(void (Watchdog::*check)());
+  void stop_watchdog() noexcept;
 
   ProcessGroup group_;
   Topology topology_;
@@ -65,7 +77,8 @@ class DistContext {
   ScratchBuffer packed_;
   ScratchBuffer received_;
   /// Null on CPUs, and in a process that is alone.
-  std::unique_ptr<Transport> gpu_transport_;
+  std::unique_ptr<NcclTransport> gpu_transport_;
+  std::shared_ptr<Watchdog> watchdog_;
 };
 
 }  // namespace detddp::detail

@@ -13,6 +13,7 @@ NcclTransport::NcclTransport(Nccl& nccl, ProcessGroup& hosts, c10::Stream stream
                              std::chrono::milliseconds timeout)
     : Transport(hosts.process(), hosts.processes()),
       nccl_(&nccl),
+      hosts_(&hosts.transport()),
       stream_(stream),
       timeout_(timeout) {
   attempt([&] {
@@ -21,6 +22,7 @@ NcclTransport::NcclTransport(Nccl& nccl, ProcessGroup& hosts, c10::Stream stream
     const c10::DeviceGuard guard(stream.device());
     in_one_group([&] { nccl.init_rank(comm_, hosts.processes(), id, hosts.process()); });
   });
+  poll([] { return true; });
 }
 
 void NcclTransport::run(const Transfers& transfers) {
@@ -33,14 +35,15 @@ void NcclTransport::run(const Transfers& transfers) {
     }
   };
   attempt([&] { in_one_group(queue); });
+  // Until a group is ready its work is not on the stream, and a kernel could overtake it.
+  poll([] { return true; });
 }
 
 // By polling, since a stream whose peer has gone never finishes.
 void NcclTransport::synchronize() {
-  attempt([&] { poll([&] { return stream_.query(); }); });
+  poll([&] { return stream_.query(); });
 }
 
-// Until a group is ready its work is not on the streams, and a kernel could overtake it.
 void NcclTransport::in_one_group(c10::function_ref<void()> calls) {
   nccl_->group_start();
   std::exception_ptr error;
@@ -53,23 +56,19 @@ void NcclTransport::in_one_group(c10::function_ref<void()> calls) {
   if (error) {
     std::rethrow_exception(error);
   }
-  poll([] { return true; });
 }
 
 void NcclTransport::poll(c10::function_ref<bool()> is_done) {
   using namespace std::chrono_literals;
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Clock::now();
   while (true) {
     // In this order, since an error ends the stream's work too.
     const bool done = is_done();
-    if (nccl_->is_ready(comm_) && done) {
+    if (is_ready() && done) {
       return;
     }
-    const auto waited = std::chrono::steady_clock::now() - start;
-    if (waited > timeout_) {
-      fail("another GPU did not answer in time; if it is only slow, raise DETDDP_TIMEOUT");
-    }
-    if (waited < 2ms) {
+    check_progress(start);
+    if (Clock::now() - start < 2ms) {
       std::this_thread::yield();
     } else {
       std::this_thread::sleep_for(50us);
@@ -77,7 +76,36 @@ void NcclTransport::poll(c10::function_ref<bool()> is_done) {
   }
 }
 
+bool NcclTransport::is_ready() {
+  bool ready = false;
+  attempt([&] { ready = nccl_->is_ready(comm_); });
+  return ready;
+}
+
+// NCCL does not notice that a peer on the same host has gone, but the hosts' connection does.
+void NcclTransport::check_progress(Clock::time_point since) {
+  using namespace std::chrono_literals;
+  attempt([&] {
+    const Clock::time_point now = Clock::now();
+    if (now - since > timeout_) {
+      fail("another GPU did not answer in time; every process must make the same calls, and if ",
+           "it is only slow, raise DETDDP_TIMEOUT");
+    }
+    // A process that has ended in good order may be a moment ahead.
+    if (lost_process_ && now - std::max(since, lost_process_->second) > 1s) {
+      fail(lost_process_->first);
+    }
+    if (!lost_process_ && now - since > patience_) {
+      patience_ *= 2;
+      if (auto reason = hosts_->find_lost_process()) {
+        lost_process_.emplace(std::move(*reason), now);
+      }
+    }
+  });
+}
+
 void NcclTransport::attempt(c10::function_ref<void()> work) {
+  const std::scoped_lock lock(mutex_);
   if (failure_.empty()) {
     try {
       work();
@@ -90,6 +118,7 @@ void NcclTransport::attempt(c10::function_ref<void()> work) {
 }
 
 void NcclTransport::close(const std::string& reason) noexcept {
+  const std::scoped_lock lock(mutex_);
   if (failure_.empty()) {
     failure_ = reason;
   }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -46,6 +47,9 @@ class Transport {
   virtual void synchronize() {}
   /// Ends the connections. A process that still waits for this one fails with `reason`.
   virtual void close(const std::string& reason) noexcept = 0;
+  /// Why a process has gone, if one has. It does not wait, and any thread may call it, but seldom:
+  /// each call keeps a little memory.
+  virtual std::optional<std::string> find_lost_process() { return std::nullopt; }
 
   std::uint64_t bytes_sent() const { return bytes_sent_; }
   /// The exchanges so far that were not empty.

@@ -87,6 +87,7 @@ void Runtime::check_caller(std::string_view who) {
   if (portable_) {
     PortableMode::check_settings(who);
   }
+  dist_.check_watchdog();
   diagnostics_.report_hazards();
 }
 

@@ -6,6 +6,8 @@
 #include <c10/core/impl/alloc_cpu.h>
 #include <torch/library.h>
 
+#include <thread>
+
 #include "device/simulator/simulator.h"
 #include "device/streams.h"
 #include "device/timeline.h"
@@ -45,7 +47,7 @@ class DeviceAndStreams final : public c10::impl::DeviceGuardImplInterface {
     return old;
   }
   bool queryStream(const c10::Stream& stream) const override {
-    const bool done = Simulator::instance().nccl().has_finished(stream);
+    const bool done = Simulator::instance().nccl().has_finished();
     if (done) {
       Timeline::instance().host_waits(stream);
     }
@@ -59,6 +61,19 @@ class DeviceAndStreams final : public c10::impl::DeviceGuardImplInterface {
   }
   void block(void* event, const c10::Stream& stream) const override {
     Timeline::instance().stream_waits(stream, *static_cast<Timeline::Clock*>(event));
+  }
+  bool queryEvent(void* event) const override {
+    const bool done = Simulator::instance().nccl().has_finished();
+    if (done) {
+      Timeline::instance().host_waits(*static_cast<Timeline::Clock*>(event));
+    }
+    return done;
+  }
+  void synchronizeEvent(void* event) const override {
+    ++Simulator::instance().host_reads;
+    while (!queryEvent(event)) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
   }
   void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
     delete static_cast<Timeline::Clock*>(event);
@@ -120,7 +135,7 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_bloc
     detail::order_after(detail::current_stream(to.device()), detail::current_stream(from.device()));
   }
   on_host(to, true).copy_(source);
-  if (to.is_cpu()) {
+  if (to.is_cpu() && !non_blocking) {
     host_reads(from);
   } else if (from.is_cpu() && !non_blocking) {
     Timeline::instance().host_waits(detail::current_stream(to.device()));

@@ -25,7 +25,8 @@ class FileNccl final : public detail::Nccl {
   bool is_ready(Comm comm) override;
   void abort(Comm comm) noexcept override;
 
-  bool has_finished(c10::Stream /*stream*/) const { return !streams_hang; }
+  /// An abort frees the streams.
+  bool has_finished() const { return !streams_hang || open_communicators == 0; }
   /// Removes the communicators' folders. Returns the messages in them that nobody received.
   std::int64_t clear();
 

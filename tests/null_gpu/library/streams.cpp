@@ -1,4 +1,5 @@
-// Streams and events. The GPU is as slow as can be: work ends only when the host waits for it.
+// Streams and events. The GPU is as slow as can be: work ends when the host waits for it,
+// and otherwise only after a long time.
 
 #include <chrono>
 #include <mutex>
@@ -14,13 +15,13 @@ using null_gpu::Timeline;
 
 namespace {
 
-// An event ends after this many queries, for whoever polls it.
-constexpr int kQueriesOfAnEvent = 10'000;
+// For whoever polls an event.
+constexpr std::chrono::milliseconds kTimeOfAnEvent(500);
 
 struct NullEvent {
   int device = current_device;
   std::optional<Timeline::Clock> recorded;
-  int queries = 0;
+  std::chrono::steady_clock::time_point end;
 };
 
 NullEvent& event_of(cudaEvent_t handle) { return *reinterpret_cast<NullEvent*>(handle); }
@@ -115,7 +116,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     return cudaErrorInvalidResourceHandle;
   }
   event_of(event).recorded = Timeline::instance().now(stream_of(stream));
-  event_of(event).queries = 0;
+  event_of(event).end = std::chrono::steady_clock::now() + kTimeOfAnEvent;
   return cudaSuccess;
 }
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) {
@@ -133,7 +134,8 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 // Not counted as a wait, since the allocators ask in passing.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const Timeline::Clock clock = event_of(event).recorded.value_or(Timeline::Clock());
-  if (++event_of(event).queries >= kQueriesOfAnEvent && null_gpu::transfers_are_over(clock)) {
+  if (std::chrono::steady_clock::now() > event_of(event).end &&
+      null_gpu::transfers_are_over(clock)) {
     Timeline::instance().host_waits(clock);
   }
   return Timeline::instance().host_has_seen(clock) ? cudaSuccess : cudaErrorNotReady;
