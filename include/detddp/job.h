@@ -90,6 +90,9 @@ struct JobOptions {
   /// A connected Gloo backend, in place of a rendezvous. Make one for this job alone: its end may
   /// close the connections, and a second job refuses it.
   TORCH_ARG(c10::intrusive_ptr<c10d::Backend>, backend);
+  /// Processes on GPUs agree on every step before it takes effect, as those on CPUs do, so that a
+  /// loop can catch `ReplicaError` and go on. Each step then waits for the GPU and for Gloo.
+  TORCH_ARG(bool, lockstep) = false;
   /// How long to wait for another process. `DETDDP_TIMEOUT`, in seconds, overrides it.
   TORCH_ARG(std::chrono::milliseconds, timeout) = std::chrono::minutes(10);
 

@@ -108,7 +108,8 @@ AnyShard LoaderCore::State::load(const BatchOrder& order, std::size_t worker, st
   }
 }
 
-// A failure is thrown in every process, so that a loop which skips the batch stays in step.
+// A failure is thrown in every process, so that a loop which skips the batch stays in step. That
+// takes a Gloo round, which steady steps do without.
 std::vector<AnyShard> LoaderCore::State::take(const Iteration& opened,
                                               const BatchShape& shape) const {
   std::vector<AnyShard> shards;
@@ -126,6 +127,12 @@ std::vector<AnyShard> LoaderCore::State::take(const Iteration& opened,
   }
 
   job->uploads().await();
+  if (DistContext& dist = job->dist(); dist.is_steady()) {
+    if (failure) {
+      throw ReplicaError(dist.leave_steady_job(failure->what()), failure->rank(), failure->cause());
+    }
+    return shards;
+  }
 
   WireWriter report;
   if (failure) {

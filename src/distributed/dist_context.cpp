@@ -1,8 +1,11 @@
 #include "distributed/dist_context.h"
 
+#include <ATen/ops/empty.h>
 #include <c10/core/StreamGuard.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "device/accelerator.h"
@@ -73,6 +76,43 @@ void DistContext::all_reduce_on_gpus(std::span<BucketViews> buckets, Transfers e
   }
 }
 
+at::Tensor DistContext::all_gather(std::span<const at::Tensor> own) {
+  std::vector<std::int64_t> sizes = own.front().sizes().vec();
+  sizes.insert(sizes.begin(), topology_.replicas());
+  at::Tensor all = at::empty(sizes, own.front().options().device(device()));
+  for (std::int64_t rank = ranks().begin; const at::Tensor& value : own) {
+    all[rank++].copy_(value);
+  }
+  const auto rows_of = [&](std::int64_t process) {
+    const Range rows = topology_.ranks(process);
+    return elements<std::byte>(all.narrow(0, rows.begin, rows.size()));
+  };
+  Transfers transfers;
+  for (std::int64_t peer = 0; peer < topology_.size(); ++peer) {
+    if (peer != group_.process()) {
+      transfers.sends.push_back({peer, rows_of(group_.process())});
+      transfers.receives.push_back({peer, rows_of(peer)});
+    }
+  }
+  const auto join = c10::make_scope_exit([&] { join_streams(); });
+  all_reduce_on_gpus({}, std::move(transfers));
+  return all;
+}
+
+std::string DistContext::leave_steady_job(const std::string& message) {
+  std::string reason = message + kSteadyJobHasEnded;
+  close(reason);
+  return reason;
+}
+
+void DistContext::finish_steady_steps() {
+  if (std::exchange(is_steady_, false)) {
+    synchronize();
+    // An abort would drop the bytes that NCCL's proxy thread has yet to put on the network.
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  }
+}
+
 void DistContext::check_watchdog() { close_on_fault(&Watchdog::rethrow_fault); }
 void DistContext::synchronize() { close_on_fault(&Watchdog::wait_for_all); }
 
@@ -102,6 +142,7 @@ void DistContext::join_streams() const {
 }
 
 void DistContext::close(const std::string& reason) noexcept {
+  is_steady_ = false;
   stop_watchdog();
   if (gpu_transport_) {
     gpu_transport_->close(reason);

@@ -15,6 +15,11 @@
 
 namespace detddp::detail {
 
+/// What an error says after a failure in a steady step.
+inline constexpr const char* kSteadyJobHasEnded =
+    "; processes on GPUs do not wait for each other in a steady step, so the job has ended, and "
+    "only with JobOptions::lockstep could it have gone on";
+
 /// This process's place in the job: its ranks, its devices, and its connections to the others.
 class DistContext {
  public:
@@ -50,6 +55,9 @@ class DistContext {
   /// own, after that of the current ones, together with `extra`. All memory must then stay until
   /// `join_streams`.
   void all_reduce(std::span<BucketViews> buckets, Transfers extra = {});
+  /// Every rank's value, stacked on `device()` for the current stream, over NCCL. `own` are by this
+  /// process's ranks, and all values have one shape and dtype.
+  at::Tensor all_gather(std::span<const at::Tensor> own);
   /// Makes the current streams wait for the sums. The host does not wait.
   void join_streams() const;
 
@@ -59,6 +67,15 @@ class DistContext {
   void check_watchdog();
   /// Likewise, once all of NCCL's work is done.
   void synchronize();
+  /// Whether the last step was steady, so that the hosts may be at different steps.
+  bool is_steady() const { return is_steady_; }
+  void set_steady(bool on) { is_steady_ = on; }
+  /// For a failure that only this process knows of, while the others have gone on. Closes the
+  /// connections, and returns `message` with that consequence and the remedy.
+  std::string leave_steady_job(const std::string& message);
+  /// Before the job's end: lets the last steady step finish, here and in the other processes.
+  void finish_steady_steps();
+
   /// Ends all connections. Whoever still waits for this process fails with `reason`.
   void close(const std::string& reason) noexcept;
 
@@ -79,6 +96,7 @@ class DistContext {
   /// Null on CPUs, and in a process that is alone.
   std::unique_ptr<NcclTransport> gpu_transport_;
   std::shared_ptr<Watchdog> watchdog_;
+  bool is_steady_ = false;
 };
 
 }  // namespace detddp::detail

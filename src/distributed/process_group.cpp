@@ -34,7 +34,7 @@ Frame make_frame(const CollectiveFingerprint& call, std::string_view payload) {
   return frame;
 }
 
-void check_same_call(std::span<const Frame> frames) {
+void check_frames(std::span<const Frame> frames) {
   const Frame& first = frames.front();
   for (std::size_t peer = 1; peer < frames.size(); ++peer) {
     if (frames[peer].call_hash != first.call_hash) {
@@ -66,6 +66,13 @@ std::string next_field(WireReader& reader) {
 
 }  // namespace
 
+void check_same_call(std::span<const CollectiveFingerprint> calls) {
+  std::vector<Frame> frames;
+  std::ranges::transform(calls, std::back_inserter(frames),
+                         [](const CollectiveFingerprint& call) { return make_frame(call, {}); });
+  check_frames(frames);
+}
+
 ProcessGroup::ProcessGroup(std::unique_ptr<Transport> transport)
     : transport_(transport && transport->processes() > 1 ? std::move(transport) : nullptr) {}
 
@@ -87,7 +94,7 @@ std::vector<std::string> ProcessGroup::all_gather(const CollectiveFingerprint& c
     }
   }
   transport_->exchange(std::exchange(transfers, {}));
-  check_same_call(frames);
+  check_frames(frames);
 
   for (std::int64_t peer = 0; peer < processes(); ++peer) {
     if (peer == process()) {

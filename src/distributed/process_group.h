@@ -22,6 +22,9 @@ struct CollectiveFingerprint {
   std::uint64_t weights = 0;
 };
 
+/// Throws `Error`, naming the first difference, unless all are the same. They are by process.
+void check_same_call(std::span<const CollectiveFingerprint> calls);
+
 /// Collectives of bytes that first check that every process is making the same call. A mismatch
 /// throws `Error` in every process and leaves the group usable.
 class ProcessGroup {

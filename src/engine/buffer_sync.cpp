@@ -58,7 +58,7 @@ std::vector<BufferUpdate> BufferSync::take(StepReport& total) {
   }
   for (const UniqueTensors* list : {&buffers, &originals_->parameters()}) {
     for (const NamedTensor& original : *list) {
-      if (total.state_sums.empty() && total.state_maxima.empty()) {
+      if (total.state_sums.empty() && total.state_maxima.empty() && total.state_hashes.empty()) {
         break;
       }
       const at::Tensor& old = original.tensor;

@@ -63,7 +63,7 @@ void write_buffers(const std::vector<BufferUpdate>& updates) {
     if (in_place) {
       copies.push_back({value, buffer});
     } else {
-      buffer.set_data(value.to(buffer.device()).contiguous());
+      buffer.set_data(value.to(buffer.device()).clone(at::MemoryFormat::Contiguous));
     }
   }
   copy_tensors(copies);

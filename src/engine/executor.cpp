@@ -11,7 +11,6 @@
 #include "ops/rejected_ops.h"
 #include "runtime/thread_modes.h"
 #include "support/error.h"
-#include "trace/hasher.h"
 
 namespace detddp::detail {
 namespace {
@@ -61,8 +60,8 @@ bool run_replica(Step& step, const Worker& worker, std::int64_t rank, const Step
   return !error;
 }
 
-// Moves the totals out of the report and the reducers.
-void collect_totals(StepReport& report, StepResult& result) {
+// Moves the gradients and buffers out of the report and the reducers.
+void collect_results(StepReport& report, StepResult& result) {
   const at::NoGradGuard no_grad;
   const StepOptions& options = result.options;
   result.trace.add_report(report.trace, result.totals.metrics);
@@ -101,54 +100,42 @@ StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, C
   Step step(module, options);
   SharedWrites shared_writes;
   const std::vector<Worker>& workers = step.workers();
-  const CollectiveFingerprint call = fingerprint(step, module);
+  const StepAgreement agreement(step);
   ReducerSet reducers(runtime_->dist(), step.reducers_of(module));
 
   // 2. Run the replicas, and all-reduce the buckets. One more thread does that while backward goes
   //    on, unless the replicas need the transport for collectives of their own.
   const bool overlaps = !runtime_->dist().is_single_device() && step.group() == nullptr;
   if (!overlaps) {
-    group_->agree(call);
+    agreement.begin();
   }
   runtime_->workers().run(std::ssize(workers) + (overlaps ? 1 : 0), [&](std::int64_t thread) {
     if (thread < std::ssize(workers)) {
       run_worker(step, workers[thread], result.trace, callback,
                  used_with || options.resumes ? nullptr : &shared_writes);
     } else {
-      group_->agree(call);
+      agreement.begin();
       reducers.send_overlapped();
     }
   });
-  if (step.group() != nullptr) {
-    step.group()->rethrow_error();
-  }
+  agreement.check_collectives();
   if (!overlaps) {
     reducers.send_overlapped();
   }
-  reducers.send_rest();
-  reducers.agree_on_missing(/*waits=*/true);
 
-  // 3. All-reduce the reports, from which every process learns of any failure.
-  StepReport report =
-      all_reduce_reports(std::move(step.reports()), *group_, runtime_->options().replicas());
-  if (const auto& failure = report.failure) {
-    throw ReplicaError(
-        concat(options.what, ": replica ", failure->rank, " failed: ", failure->message),
-        failure->rank, failure->cause);
-  }
+  // 3. All-reduce the last buckets and the reports, from which every process learns of any failure.
+  StepReport report = agreement.end(reducers, result.totals);
 
   // 4. Only now do all processes know which other modules were used, and can reduce those.
   for (const std::string& name : report.other_modules) {
     result.modules.push_back({ReplicatedModule::find(runtime_->rng(), name)});
-    reduce_other_module(step, *result.modules.back().module);
+    reduce_other_module(step, agreement, *result.modules.back().module);
   }
 
   if (!options.resumes) {
     (used_with ? *used_with : used_with.emplace()).merge(report.other_modules);
   }
-  result.totals =
-      Totals::take(report, options.what, options.shape.size, runtime_->dist().devices());
-  collect_totals(report, result);
+  collect_results(report, result);
   return result;
 }
 
@@ -173,9 +160,10 @@ void Executor::run_worker(Step& step, const Worker& worker, const StepTrace& tra
   }
 }
 
-void Executor::reduce_other_module(Step& step, ReplicatedModule& module) const {
+void Executor::reduce_other_module(Step& step, const StepAgreement& agreement,
+                                   ReplicatedModule& module) const {
   step.add(module);
-  group_->agree(fingerprint(step, module));
+  agreement.begin(module);
   const auto reducers = step.reducers_of(module);
   for (Reducer* reducer : reducers) {
     for (const Worker& worker : step.workers()) {
@@ -187,31 +175,6 @@ void Executor::reduce_other_module(Step& step, ReplicatedModule& module) const {
     std::ranges::for_each(reducers, &Reducer::sum_locally);
   });
   ReducerSet(runtime_->dist(), reducers).all_reduce();
-}
-
-// It covers whatever decides the sizes of the buckets, which travel unchecked.
-CollectiveFingerprint Executor::fingerprint(const Step& step, ReplicatedModule& module) const {
-  if (group_->alone()) {
-    return {};
-  }
-  const StepOptions& options = step.options();
-  Hasher buckets;
-  for (const auto& [name, parameter] : module.originals()->parameters()) {
-    buckets.integer(options.gradients && parameter.requires_grad() ? 1 : 0)
-        .bytes(std::as_bytes(std::span(parameter.strides())));
-  }
-  for (const Reducer* reducer : step.reducers_of(module)) {
-    for (const TensorSpec& spec : reducer->plan().specs) {
-      buckets.integer(spec.count()).integer(size_of(spec.sum_type()));
-    }
-  }
-  const std::uint64_t steps = step.module().position().steps;
-  CollectiveFingerprint call = runtime_->fingerprint(
-      concat(options.what, options.gradients ? "" : " without gradients", " of model \"",
-             module.name(), "\" at step ", steps, ", on ", options.shape.size,
-             " samples, with trainable parameters ", buckets.hex().substr(0, 12)));
-  call.weights = module.originals()->spot_check(steps);
-  return call;
 }
 
 }  // namespace detddp::detail

@@ -4,6 +4,7 @@
 
 #include "engine/replica_context.h"
 #include "engine/shared_writes.h"
+#include "engine/step_agreement.h"
 #include "engine/step_result.h"
 
 namespace detddp::detail {
@@ -14,19 +15,18 @@ class Executor {
   /// Runs one replica's forward pass, and its backward pass if there is one.
   using Callback = c10::function_ref<void(ReplicaContext&)>;
 
-  explicit Executor(Runtime& runtime) : group_(&runtime.process_group()), runtime_(&runtime) {}
+  explicit Executor(Runtime& runtime) : runtime_(&runtime) {}
 
-  /// Every process calls it. If a callback throws in any, this throws `ReplicaError` in all. It
-  /// changes no wrapped module; `commit` does.
+  /// Every process calls it. If a callback throws in any, this throws `ReplicaError` in all, or in
+  /// a steady step ends the job. It changes no wrapped module; `commit` does.
   StepResult run(ReplicatedModule& module, const StepOptions& options, Callback callback);
 
  private:
-  CollectiveFingerprint fingerprint(const Step& step, ReplicatedModule& module) const;
   void run_worker(Step& step, const Worker& worker, const StepTrace& trace, Callback callback,
                   SharedWrites* shared_writes) const;
-  void reduce_other_module(Step& step, ReplicatedModule& module) const;
+  void reduce_other_module(Step& step, const StepAgreement& agreement,
+                           ReplicatedModule& module) const;
 
-  ProcessGroup* group_;
   Runtime* runtime_;
 };
 

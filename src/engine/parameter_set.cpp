@@ -109,6 +109,24 @@ std::uint64_t ParameterSet::spot_check(std::uint64_t step) const {
   return hash;
 }
 
+std::vector<std::span<const std::byte>> ParameterSet::spots(std::uint64_t step) const {
+  const std::size_t tensors = parameters_.size() + buffers_.size();
+  std::vector<std::span<const std::byte>> found;
+  for (std::size_t turn = step * kSpots; tensors > 0 && turn < (step + 1) * kSpots; ++turn) {
+    const std::size_t index = turn % tensors;
+    const at::Tensor& tensor =
+        (index < parameters_.size() ? parameters_[index] : buffers_[index - parameters_.size()])
+            .tensor;
+    if (tensor.numel() > 0 && tensor.is_non_overlapping_and_dense()) {
+      const std::size_t start =
+          turn / tensors % (((tensor.nbytes() - 1) / kSpotBytes) + 1) * kSpotBytes;
+      found.push_back(
+          memory_of(tensor).subspan(start, std::min(kSpotBytes, tensor.nbytes() - start)));
+    }
+  }
+  return found;
+}
+
 void ParameterSet::check_devices() const {
   for (const UniqueTensors* list : {&parameters_, &buffers_}) {
     for (const auto& [name, tensor] : *list) {

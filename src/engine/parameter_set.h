@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/module_adapter.h"
@@ -56,6 +57,11 @@ class ParameterSet {
   /// A hash of a few bytes of every tensor. Successive steps cover all of them. On a GPU, where the
   /// host must wait for the bytes, most steps give 0.
   std::uint64_t spot_check(std::uint64_t step) const;
+  /// For a steady step, whose check must cost next to nothing: the memory of at most `kSpots` spots
+  /// of `kSpotBytes`, in tensors that take turns.
+  std::vector<std::span<const std::byte>> spots(std::uint64_t step) const;
+  static constexpr std::size_t kSpots = 16;
+  static constexpr std::size_t kSpotBytes = 32;
 
   /// Throws `Error` if a tensor has been moved to another device.
   void check_devices() const;

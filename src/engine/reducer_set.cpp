@@ -44,6 +44,8 @@ void ReducerSet::send_overlapped() {
   });
 }
 
+void ReducerSet::sum_rest() { std::ranges::for_each(reducers_, &Reducer::sum_locally); }
+
 void ReducerSet::send_rest(Transfers extra) {
   attempt([&] {
     std::vector<BucketViews> buckets;

@@ -19,6 +19,8 @@ class ReducerSet {
 
   /// Each bucket as soon as it is ready, up to `BucketPlan::overlapped`.
   void send_overlapped();
+  /// Finishes stage 2 of the other buckets, after which `missing` is known.
+  void sum_rest();
   /// The other buckets, together with `extra`. The current stream may then use the totals.
   void send_rest(Transfers extra = {});
 

@@ -320,7 +320,8 @@ void ReplicaContext::finish() {
       use.copy->adopt_assigned_buffers();
       constexpr std::uint64_t kStepsBetweenWaits = 64;
       const ShardShare shard{rank_, options.shard_size(rank_), options.shape.size,
-                             module().position().steps % kStepsBetweenWaits == 0};
+                             !module().runtime().dist().is_steady() &&
+                                 module().position().steps % kStepsBetweenWaits == 0};
       use.module->buffer_sync().add(worker_->index, shard, use.copy->buffers(), report());
     }
   }

@@ -75,7 +75,7 @@ void ReplicaGroup::join_without_replicas() {
 }
 
 std::vector<ReplicaGroup::Arrival> ReplicaGroup::exchange_arrivals() {
-  if (dist_->process_group().alone()) {
+  if (dist_->process_group().alone() || dist_->is_steady()) {
     return arrivals_;
   }
   WireWriter writer;
@@ -94,6 +94,33 @@ std::vector<ReplicaGroup::Arrival> ReplicaGroup::exchange_arrivals() {
   return all;
 }
 
+std::vector<Partial<at::Tensor>> ReplicaGroup::gather_values(std::vector<Arrival> arrivals) {
+  const at::Tensor own = arrivals_.front().value;
+  const auto odd = std::ranges::find_if(arrivals, [&](const Arrival& arrival) {
+    return own.is_cpu() || arrival.value.sizes() != own.sizes();
+  });
+  is_regular_ = is_regular_ && odd == arrivals.end();
+  std::vector<Partial<at::Tensor>> values;
+  if (!dist_->is_steady()) {
+    for (Arrival& arrival : arrivals) {
+      values.push_back({arrival.rank, std::move(arrival.value)});
+    }
+    return values;
+  }
+  if (!is_regular_) {
+    throw ReplicaError(concat("DetDDP: unlike in earlier steps, rank ", odd->rank, " brought to ",
+                              odd->name, " a value of its own shape, or one on the CPU"),
+                       odd->rank, nullptr);
+  }
+  rounds_seen_.text(arrivals.front().name).integer(own.numel());
+  Tensors local;
+  std::ranges::transform(arrivals, std::back_inserter(local), &Arrival::value);
+  for (at::Tensor& value : dist_->all_gather(local).unbind()) {
+    values.push_back({std::ssize(values), std::move(value)});
+  }
+  return values;
+}
+
 void ReplicaGroup::run_round(Combine combine) {
   try {
     std::vector<Arrival> all = exchange_arrivals();
@@ -110,11 +137,7 @@ void ReplicaGroup::run_round(Combine combine) {
     }
     closed_ = failed || first.state == State::Done;
     if (!closed_ && combine) {
-      std::vector<Partial<at::Tensor>> values;
-      values.reserve(all.size());
-      for (Arrival& arrival : all) {
-        values.push_back({arrival.rank, std::move(arrival.value)});
-      }
+      std::vector<Partial<at::Tensor>> values = gather_values(std::move(all));
       result_ = combine(values);
     }
   } catch (...) {

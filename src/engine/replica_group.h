@@ -14,6 +14,7 @@
 
 #include "distributed/dist_context.h"
 #include "kernels/tree.h"
+#include "trace/hasher.h"
 
 namespace detddp::detail {
 
@@ -23,7 +24,7 @@ namespace detddp::detail {
 /// It goes in rounds. Once all of a process's replicas have arrived, at a collective or at their
 /// end, the processes exchange where each is. If all are at one collective they go on. Anything
 /// else closes the group, in every process at once, so nobody waits for a replica that will not
-/// come.
+/// come. In a steady step only the values travel, over NCCL, and the processes compare afterwards.
 class ReplicaGroup {
  public:
   using Combine = c10::function_ref<Tensors(std::span<Partial<at::Tensor>> values)>;
@@ -45,6 +46,10 @@ class ReplicaGroup {
 
   /// Afterwards: throws if replicas made different collectives, or a process was lost.
   void rethrow_error() const;
+  /// Whether in each round all values were on GPUs and of one shape, as a steady step needs.
+  bool is_regular() const { return is_regular_; }
+  /// Of the rounds' names and shapes.
+  std::string digest() const { return rounds_seen_.hex().substr(0, 12); }
 
  private:
   enum class State : std::uint8_t { Running, Waiting, Done, Failed };
@@ -59,6 +64,7 @@ class ReplicaGroup {
   void run_round(Combine combine);
   void time_out();
   std::vector<Arrival> exchange_arrivals();
+  std::vector<Partial<at::Tensor>> gather_values(std::vector<Arrival> arrivals);
 
   DistContext* dist_;
   Range ranks_;
@@ -71,6 +77,8 @@ class ReplicaGroup {
   std::vector<Arrival> arrivals_;
   std::int64_t arrived_ = 0;
   std::uint64_t rounds_ = 0;
+  Hasher rounds_seen_;
+  bool is_regular_ = true;
   Tensors result_;
   bool closed_ = false;
   std::exception_ptr error_;

@@ -19,6 +19,7 @@
 #include "engine/gradient_sync.h"
 #include "engine/module_replica.h"
 #include "engine/parameter_history.h"
+#include "engine/step_form.h"
 #include "engine/step_trace.h"
 #include "runtime/runtime.h"
 
@@ -101,6 +102,8 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   CallKind kind_of_call(bool eval_mode) const;
   /// From the next replica on, each has its own copy of the parameter, as of a buffer.
   void allow_writes(std::size_t parameter);
+  /// Of the steps that have this key in every process.
+  SteadyState& steady_state(const std::string& kind) { return steady_states_[kind]; }
   GradientSync& gradient_sync() { return gradient_sync_; }
   BufferSync& buffer_sync() { return buffer_sync_; }
 
@@ -152,6 +155,7 @@ class ReplicatedModule : public std::enable_shared_from_this<ReplicatedModule> {
   std::vector<bool> modes_in_step_;
   std::optional<ChangeTracker> changes_;
   std::array<std::optional<std::set<std::string>>, 4> used_with_;
+  std::map<std::string, SteadyState> steady_states_;
 
   StreamPosition position_;
   bool depends_on_processes_ = false;

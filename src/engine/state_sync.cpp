@@ -9,9 +9,6 @@
 namespace detddp::detail {
 namespace {
 
-// Added to a name in the report, for the number of replicas that changed it and their hashes' sum.
-constexpr const char* kHashes = " (hashes)";
-
 at::Tensor widened(const at::Tensor& tensor) {
   const at::ScalarType whole = tensor.is_floating_point() ? at::kDouble : at::kLong;
   return tensor.detach().to(tensor.is_complex() ? at::kComplexDouble : whole,
@@ -35,6 +32,9 @@ void StateSync::add(const NamedTensor& original, const at::Tensor& initial, cons
   const std::string name = name_in_report(original);
   const std::optional<Combine> given = rules_.of(original);
   const Combine rule = given.value_or(Combine::First);
+  if (!value.is_cpu()) {
+    report.changed_state.insert(name + WireWriter().form(value).bytes());
+  }
   if (rule == Combine::First) {
     if (shard.rank == 0) {
       // On a GPU the next replica gets other memory in any case.
@@ -42,8 +42,8 @@ void StateSync::add(const NamedTensor& original, const at::Tensor& initial, cons
                             value.is_cpu() ? value.detach().clone() : value.variable_data());
     }
     if (!given && !is_expected && (value.is_cpu() || shard.may_wait)) {
-      report.state_sums.add(name + kHashes, shard.rank,
-                            at::tensor({std::int64_t{1}, short_hash(value)}));
+      // The number of replicas that changed it, and the sum of their hashes.
+      report.state_hashes.add(name, shard.rank, at::tensor({std::int64_t{1}, short_hash(value)}));
     }
     return;
   }
@@ -72,7 +72,7 @@ at::Tensor StateSync::take(const NamedTensor& original, StepReport& total) const
   const Combine rule = rules_.of(original).value_or(Combine::First);
   const bool is_extreme = rule == Combine::Min || rule == Combine::Max;
   at::Tensor value = (is_extreme ? total.state_maxima : total.state_sums).take(name);
-  if (const at::Tensor hashes = total.state_sums.take(name + kHashes); hashes.defined()) {
+  if (const at::Tensor hashes = total.state_hashes.take(name); hashes.defined()) {
     const auto* sums = hashes.const_data_ptr<std::int64_t>();
     if (!value.defined() || sums[1] != sums[0] * short_hash(value)) {
       report_lost_changes(original);

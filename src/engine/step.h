@@ -26,6 +26,8 @@ struct StepOptions {
 
   /// Set if the replicas return a loss. They differentiate its sum over items, divided by this.
   std::optional<double> loss_divisor;
+  /// Whether the items are the samples, whose number is known beforehand.
+  bool by_samples = false;
   /// Set if this is the backward pass of an earlier step, to the module's position then.
   std::optional<StreamPosition> resumes;
 

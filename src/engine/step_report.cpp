@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "support/error.h"
+
 namespace detddp::detail {
 namespace {
 
@@ -14,7 +16,8 @@ constexpr std::array kSums = {&StepReport::loss,
                               &StepReport::sparse_gradients,
                               &StepReport::dense_gradients,
                               &StepReport::state_sums,
-                              &StepReport::state_maxima};
+                              &StepReport::state_maxima,
+                              &StepReport::state_hashes};
 
 void write_report(StepReport& report, WireWriter& writer) {
   if (report.failure) {
@@ -52,14 +55,18 @@ void read_report(WireReader& reader, StepReport& report) {
   }
 }
 
+}  // namespace
+
+std::string ReplicaFailure::describe(const char* what) const {
+  return concat(what, ": replica ", rank, " failed: ", message);
+}
+
 // A worker stops at its first failure, so this is the same rank on every layout.
 std::optional<ReplicaFailure> first_failure(const std::vector<StepReport>& reports) {
   const auto failed = std::ranges::find_if(
       reports, [](const StepReport& report) { return report.failure.has_value(); });
   return failed != reports.end() ? failed->failure : std::nullopt;
 }
-
-}  // namespace
 
 StepReport::StepReport(std::int64_t first_rank, std::int64_t replicas)
     : loss("the loss's", first_rank, replicas),
@@ -68,7 +75,20 @@ StepReport::StepReport(std::int64_t first_rank, std::int64_t replicas)
       sparse_gradients("the sparse gradient", first_rank, replicas),
       dense_gradients("the gradient", first_rank, replicas),
       state_sums("the buffer", first_rank, replicas),
-      state_maxima("the buffer", first_rank, replicas, maximum_named) {}
+      state_maxima("the buffer", first_rank, replicas, maximum_named),
+      state_hashes("the hash of", first_rank, replicas) {}
+
+StepReport merge_reports(std::vector<StepReport> reports, std::int64_t replicas) {
+  StepReport total(0, replicas);
+  for (StepReport& report : reports) {
+    for (const auto sums : kSums) {
+      (total.*sums).merge(std::move(report.*sums));
+    }
+    std::ranges::move(report.trace, std::back_inserter(total.trace));
+    total.other_modules.merge(report.other_modules);
+  }
+  return total;
+}
 
 StepReport all_reduce_reports(std::vector<StepReport> reports, ProcessGroup& group,
                               std::int64_t replicas) {
@@ -86,19 +106,12 @@ StepReport all_reduce_reports(std::vector<StepReport> reports, ProcessGroup& gro
     }
   }
 
-  StepReport total(0, replicas);
   if (const std::optional<ReplicaFailure> failure = first_failure(reports)) {
-    total.failure = own_failure && own_failure->rank == failure->rank ? own_failure : failure;
-    return total;
+    StepReport failed(0, replicas);
+    failed.failure = own_failure && own_failure->rank == failure->rank ? own_failure : failure;
+    return failed;
   }
-  for (StepReport& report : reports) {
-    for (const auto sums : kSums) {
-      (total.*sums).merge(std::move(report.*sums));
-    }
-    std::ranges::move(report.trace, std::back_inserter(total.trace));
-    total.other_modules.merge(report.other_modules);
-  }
-  return total;
+  return merge_reports(std::move(reports), replicas);
 }
 
 }  // namespace detddp::detail

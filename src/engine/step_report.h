@@ -17,6 +17,9 @@ struct ReplicaFailure {
   std::string message;
   /// Null in the other processes.
   std::exception_ptr cause;
+
+  /// `what` names the call.
+  std::string describe(const char* what) const;
 };
 
 /// One replica's value at one stage of the trace.
@@ -45,11 +48,20 @@ struct StepReport {
   /// What `StateSync` needs of the tensors that replicas changed.
   NamedSums state_sums;
   NamedSums state_maxima;
+  NamedSums state_hashes;
+  /// The names and forms of those that are on GPUs. It stays in this process.
+  std::set<std::string> changed_state;
   std::vector<TraceEntry> trace;
   /// The names of the modules that replicas used besides the called one.
   std::set<std::string> other_modules;
   std::optional<ReplicaFailure> failure;
 };
+
+/// That of the lowest rank.
+std::optional<ReplicaFailure> first_failure(const std::vector<StepReport>& reports);
+
+/// From reports in rank order, none of which has a failure.
+StepReport merge_reports(std::vector<StepReport> reports, std::int64_t replicas);
 
 /// The report of all the job's workers, from this process's in rank order. If a replica failed, it
 /// holds only the failure of the lowest rank. Every process calls it.

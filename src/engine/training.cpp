@@ -116,6 +116,7 @@ at::Tensor forward_backward(ReplicatedModule& module, const BatchShape& shape, b
   const auto samples = static_cast<std::uint64_t>(shape.size);
   const auto divisor = static_cast<double>(by_samples ? samples : std::bit_ceil(samples));
   options.loss_divisor = divisor;
+  options.by_samples = by_samples;
   if (options.training) {
     stop_if_asked(module);
   }

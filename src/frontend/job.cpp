@@ -86,6 +86,11 @@ Job::Job(const JobOptions& options) {
 
 Job::~Job() {
   try {
+    state_->dist().finish_steady_steps();
+  } catch (const std::exception& error) {
+    std::cerr << "detddp: " << error.what() << '\n';
+  }
+  try {
     const bool unwinding = std::uncaught_exceptions() > session_->outer_exceptions;
     detail::watch_global_draws({});
     state_->end(detail::concat("process ", process(),

@@ -75,6 +75,7 @@ ProcessGroup join_processes(const JobOptions& options) {
   }
   Fields fields = recipe_fields(options);
   fields.push_back({"bucket bytes", concat(options.bucket_bytes())});
+  fields.push_back({"lockstep", options.lockstep() ? "on" : "off"});
   fields.push_back({"tracing", options.trace() ? "on" : "off"});
   group.compare({"Job"}, fields, "give every process the same options");
   group.compare({"Job"}, environment_fields(options.level()),

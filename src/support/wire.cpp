@@ -2,8 +2,10 @@
 
 #include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 #include <ATen/ops/empty.h>
+#include <c10/util/accumulate.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "support/dense.h"
@@ -12,7 +14,7 @@
 namespace detddp::detail {
 namespace {
 
-enum Kind : std::uint8_t { Undefined, Dense, Sparse };
+enum Kind : std::uint8_t { Undefined, Dense, Sparse, Apart };
 
 }  // namespace
 
@@ -46,6 +48,10 @@ WireWriter& WireWriter::tensor(const at::Tensor& value) {
   if (value.is_sparse()) {
     integer(Sparse).sizes(value).integer(value.is_coalesced() ? 1 : 0);
     return tensor(value._indices()).tensor(value._values());
+  }
+  if (apart_ != nullptr && !value.is_cpu()) {
+    apart_->push_back(value);
+    return integer(Apart).form(value);
   }
   integer(Dense).form(value);
   const at::Tensor dense = row_major(value);
@@ -94,6 +100,13 @@ at::Tensor WireReader::tensor() {
     const at::Tensor values = tensor();
     return at::_sparse_coo_tensor_unsafe(indices, values, shape,
                                          values.options().layout(at::kSparse), coalesced);
+  }
+  if (kind == Apart) {
+    const auto type = static_cast<at::ScalarType>(integer());
+    const std::vector<std::int64_t> shape = sizes();
+    const std::size_t size = c10::multiply_integers(shape) * c10::elementSize(type);
+    const std::int64_t start = std::exchange(apart_read_, apart_read_ + apart_size(size));
+    return apart_.narrow(0, start, static_cast<std::int64_t>(size)).view(type).view(shape);
   }
   at::Tensor value = form();
   std::ranges::copy(take(value.nbytes()), elements<char>(value).begin());

@@ -1,5 +1,6 @@
-// NCCL's sends and receives. No byte moves: ranks post each transfer's length in shared memory, and
-// a stream does not end before its transfers have met their matches.
+// NCCL's sends and receives. Ranks post each transfer's length and first bytes in shared memory,
+// and a stream does not end before its transfers have met their matches. Copies are done at once
+// here, so a group is not ready before its receives have their bytes.
 
 #include <fcntl.h>
 #include <nccl.h>
@@ -9,6 +10,7 @@
 #include <array>
 #include <chrono>
 #include <csignal>
+#include <cstring>
 #include <list>
 #include <mutex>
 #include <span>
@@ -22,11 +24,15 @@ namespace {
 
 constexpr int kMaxRanks = 8;
 constexpr std::size_t kMaxPosted = 4096;
+// Enough for the reports of a step, which hosts read. The rest is what no kernel has computed.
+constexpr std::size_t kMovedBytes = 64 << 10;
+constexpr std::size_t kMaxInFlight = 64;
 
 // What one rank has posted for one peer, in one direction.
 struct Postings {
   std::atomic<std::size_t> count;
   std::array<std::size_t, kMaxPosted> sizes;
+  std::array<std::array<std::byte, kMovedBytes>, kMaxInFlight> starts;
 };
 
 struct Rank {
@@ -43,6 +49,7 @@ struct Transfer {
   ncclComm* communicator;
   int peer;
   bool sends;
+  void* data;
   std::size_t size;
   std::size_t number;
   c10::Stream stream;
@@ -96,6 +103,9 @@ void match_transfers(const ncclComm* leaving = nullptr) {
       if (const std::size_t size = matches.sizes[transfer.number % kMaxPosted];
           size != transfer.size) {
         give_up(transfer, concat("met one of ", size));
+      } else if (!transfer.sends) {
+        std::memcpy(transfer.data, &matches.starts[transfer.number % kMaxInFlight],
+                    std::min(size, kMovedBytes));
       }
       return true;
     }
@@ -123,7 +133,11 @@ ncclResult_t post(const void* data, std::size_t size, ncclDataType_t type, int p
     match_transfers();
     Postings& own = (*communicator->ranks)[communicator->rank].postings[peer][sends ? 1 : 0];
     own.sizes[own.count % kMaxPosted] = size;
-    Traffic::instance().unmatched.push_back({communicator, peer, sends, size, own.count++, stream,
+    if (sends) {
+      std::memcpy(&own.starts[own.count % kMaxInFlight], data, std::min(size, kMovedBytes));
+    }
+    Traffic::instance().unmatched.push_back({communicator, peer, sends, const_cast<void*>(data),
+                                             size, own.count++, stream,
                                              Timeline::instance().access(stream, data, 0, false)});
   }
   return ncclGroupEnd();
@@ -178,7 +192,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
   const std::scoped_lock lock(Traffic::instance().mutex);
   match_transfers();
   const auto ranks = std::span(*communicator->ranks).first(communicator->size);
-  if (std::ranges::any_of(ranks, [](const Rank& rank) { return rank.process == 0; })) {
+  const auto is_awaited = [&](const Transfer& transfer) {
+    return transfer.communicator == communicator && !transfer.sends;
+  };
+  if (std::ranges::any_of(ranks, [](const Rank& rank) { return rank.process == 0; }) ||
+      std::ranges::any_of(Traffic::instance().unmatched, is_awaited)) {
     *state = ncclInProgress;
   } else if (std::ranges::count(ranks, ranks[communicator->rank].gpu, &Rank::gpu) > 1) {
     Traffic::instance().last_error = "two ranks are on one GPU";
