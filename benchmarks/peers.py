@@ -1,4 +1,4 @@
-"""The workloads of bench_train in PyTorch. It prints one line of samples/s for each.
+"""The workloads of bench_train in PyTorch. It prints one line of samples/s for each that it runs.
 
 Start `ddp` and `apart` as two processes, with `detddp run -n 2 --`. The processes of `apart` train
 on half a batch each and never communicate, which no data-parallel library can beat with the same
@@ -8,6 +8,8 @@ kernels.
 import argparse
 import os
 import time
+from itertools import pairwise, starmap
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -15,25 +17,39 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 BATCHES = 8
-WARM_UP_STEPS = 5
-WIDTH, HEADS, CONTEXT, VOCABULARY, DROPOUT = 128, 4, 64, 256, 0.1
+DROPOUT = 0.1
+BATCH_SIZES = {"mlp": 256, "cnn": 128, "gpt": 16, "resnet18": 16, "gpt2": 8}
+LARGE = ("resnet18", "gpt2")
+TOKENS = 64
+
+
+class GptShape(NamedTuple):
+    vocabulary: int
+    context: int
+    width: int
+    heads: int
+    layers: int
+
+
+GPT_SHAPES = {"gpt": GptShape(256, 64, 128, 4, 4), "gpt2": GptShape(50257, 1024, 768, 12, 12)}
 
 
 class TransformerLayer(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.into_heads = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
-        self.from_heads = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Dropout(DROPOUT))
+        self.heads = heads
+        self.into_heads = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.from_heads = nn.Sequential(nn.Linear(width, width), nn.Dropout(DROPOUT))
         self.feed_forward = nn.Sequential(
-            nn.LayerNorm(WIDTH),
-            nn.Linear(WIDTH, 4 * WIDTH),
+            nn.LayerNorm(width),
+            nn.Linear(width, 4 * width),
             nn.GELU(),
-            nn.Linear(4 * WIDTH, WIDTH),
+            nn.Linear(4 * width, width),
             nn.Dropout(DROPOUT),
         )
 
     def forward(self, values: Tensor) -> Tensor:
-        parts = self.into_heads(values).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        parts = self.into_heads(values).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         query, key, value = parts.unbind()
         heads = functional.scaled_dot_product_attention(
             query, key, value, dropout_p=DROPOUT, is_causal=True
@@ -44,22 +60,52 @@ class TransformerLayer(nn.Module):
 
 
 class Gpt(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, shape: GptShape) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(VOCABULARY, WIDTH)
+        self.embedding = nn.Embedding(shape.vocabulary, shape.width)
         nn.init.normal_(self.embedding.weight, std=0.05)
-        self.positions = nn.Parameter(0.05 * torch.randn(CONTEXT, WIDTH))
-        layers = [TransformerLayer() for _ in range(4)]
-        self.body = nn.Sequential(nn.Dropout(DROPOUT), *layers, nn.LayerNorm(WIDTH))
+        self.positions = nn.Parameter(0.05 * torch.randn(shape.context, shape.width))
+        layers = [TransformerLayer(shape.width, shape.heads) for _ in range(shape.layers)]
+        self.body = nn.Sequential(nn.Dropout(DROPOUT), *layers, nn.LayerNorm(shape.width))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        values = self.body(self.embedding(tokens) + self.positions)
+        values = self.body(self.embedding(tokens) + self.positions[: tokens.size(1)])
         return functional.linear(values, self.embedding.weight)
 
 
+def normed_convolution(given: int, made: int, size: int, stride: int) -> nn.Sequential:
+    convolution = nn.Conv2d(given, made, size, stride, size // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(made))
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, given: int, made: int) -> None:
+        super().__init__()
+        self.main = nn.Sequential(
+            normed_convolution(given, made, 3, made // given),
+            nn.ReLU(),
+            normed_convolution(made, made, 3, 1),
+        )
+        self.shortcut = normed_convolution(given, made, 1, 2) if given != made else nn.Identity()
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return functional.relu(self.main(maps) + self.shortcut(maps))
+
+
+def make_resnet18() -> nn.Module:
+    model = nn.Sequential(normed_convolution(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+    model.extend(starmap(ResidualBlock, pairwise([64, 64, 64, 128, 128, 256, 256, 512, 512])))
+    for weight in model.parameters():
+        if weight.dim() == 4:
+            weight.data = weight.data.to(memory_format=torch.channels_last)
+    return model + nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000))
+
+
 def make_model(workload: str) -> nn.Module:
-    if workload == "gpt":
-        return Gpt()
+    if workload in GPT_SHAPES:
+        return Gpt(GPT_SHAPES[workload])
+    if workload == "resnet18":
+        return make_resnet18()
     model = nn.Sequential()
     if workload == "mlp":
         for features in (784, 1024):
@@ -75,22 +121,22 @@ def make_model(workload: str) -> nn.Module:
 
 
 def make_optimizer(workload: str, model: nn.Module) -> torch.optim.Optimizer:
-    if workload == "cnn":
+    if workload in ("cnn", "resnet18"):
         return torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
     kind = torch.optim.Adam if workload == "mlp" else torch.optim.AdamW
     return kind(model.parameters(), 1e-4, fused=True)
 
 
 def make_batch(workload: str, processes: int) -> tuple[Tensor, Tensor]:
-    size = {"mlp": 256, "cnn": 128, "gpt": 16}[workload] // processes
-    if workload == "gpt":
-        return torch.randint(VOCABULARY, (size, CONTEXT)), torch.randint(
-            VOCABULARY, (size, CONTEXT)
-        )
+    size = BATCH_SIZES[workload] // processes
+    if workload in GPT_SHAPES:
+        tokens, targets = torch.randint(GPT_SHAPES[workload].vocabulary, (2, size, TOKENS))
+        return tokens, targets
     if workload == "mlp":
         return torch.randn(size, 784), torch.randint(10, (size,))
-    images = torch.randn(size, 1, 28, 28).to(memory_format=torch.channels_last)
-    return images, torch.randint(10, (size,))
+    shape, classes = ((1, 28, 28), 10) if workload == "cnn" else ((3, 224, 224), 1000)
+    images = torch.randn(size, *shape).to(memory_format=torch.channels_last)
+    return images, torch.randint(classes, (size,))
 
 
 def over_processes(value: float) -> float:
@@ -104,7 +150,9 @@ def samples_per_second(workload: str, mode: str, seconds: float) -> float:
     processes = int(over_processes(1))
     model = make_model(workload)
     if mode == "ddp":
-        model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+        model = nn.parallel.DistributedDataParallel(
+            model, gradient_as_bucket_view=True, broadcast_buffers=False
+        )
     optimizer = make_optimizer(workload, model)
     batches = [make_batch(workload, processes) for _ in range(BATCHES)]
 
@@ -119,24 +167,27 @@ def samples_per_second(workload: str, mode: str, seconds: float) -> float:
             optimizer.step()
         return (time.perf_counter() - start) / steps
 
-    mean_seconds(WARM_UP_STEPS)
-    steps = int(seconds * processes / over_processes(mean_seconds(WARM_UP_STEPS)))
-    return over_processes(len(batches[0][0]) / mean_seconds(max(steps, 1)))
+    # DDP rebuilds its buckets in its second step.
+    warm_up = 1 if workload in LARGE else 5
+    mean_seconds(warm_up)
+    steps = int(seconds * processes / over_processes(mean_seconds(warm_up)))
+    return over_processes(len(batches[0][0]) / mean_seconds(max(steps, 2)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["single", "ddp", "apart"])
+    parser.add_argument("--workload", action="append", choices=BATCH_SIZES, help="by default all")
     parser.add_argument("--seconds", type=float, default=5)
     options = parser.parse_args()
     torch.set_num_threads(2 if options.mode == "single" else 1)
     if options.mode != "single":
         store = f"file://{os.environ['DETDDP_STORE_FILE']}"
         dist.init_process_group("gloo", store, rank=int(os.environ["RANK"]), world_size=2)
-    for workload in ("mlp", "cnn", "gpt"):
+    for workload in options.workload or BATCH_SIZES:
         rate = samples_per_second(workload, options.mode, options.seconds)
         if not dist.is_initialized() or dist.get_rank() == 0:
-            print(f"{rate:.1f} samples/s")
+            print(f"{rate:.2f} samples/s")
     if dist.is_initialized():
         dist.destroy_process_group()
 

@@ -45,7 +45,7 @@ int main(int argc, char** argv) try {
     detddp::detail::fail("usage: null-gpu gpu_counts plain|detddp [--copies]");
   }
   null_gpu::probe();
-  for (const std::string workload : {"mlp", "cnn", "gpt"}) {
+  for (const std::string workload : bench::Workload::kNames) {
     if (arguments[0] == "plain") {
       count_step(workload, {"plain", with_copies}, bench::plain_stepper({workload}, 1, c10::kCUDA),
                  detddp::detail::ProcessGroup());

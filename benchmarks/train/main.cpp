@@ -12,8 +12,6 @@
 namespace bench {
 namespace {
 
-constexpr int kWarmUpSteps = 5;
-
 struct Settings {
   Workload workload{"mlp"};
   double seconds = 5;
@@ -39,12 +37,13 @@ std::string measure(const Settings& settings, const Stepper& stepper, const Agre
            }) /
            count;
   };
-  take(kWarmUpSteps);
+  const int warm_up = settings.workload.is_large() && settings.device == c10::kCPU ? 1 : 5;
+  take(warm_up);
   const double seconds =
-      take(std::max(1, static_cast<int>(settings.seconds / agreed(take(kWarmUpSteps)))));
+      take(std::max(2, static_cast<int>(settings.seconds / agreed(take(warm_up)))));
   return settings.step_time
              ? fmt::format("{:.3f} ms a step\n", 1e3 * seconds)
-             : fmt::format("{:.1f} samples/s\n", static_cast<double>(stepper.samples) / seconds);
+             : fmt::format("{:.2f} samples/s\n", static_cast<double>(stepper.samples) / seconds);
 }
 
 void measure_plain(const Settings& settings) {
@@ -76,7 +75,8 @@ int main(int argc, char** argv) try {
   bench::Settings settings;
   CLI::App app("Measures training throughput.");
   app.add_option("--workload", settings.workload.name)
-      ->check(CLI::IsMember({"mlp", "cnn", "gpt"}))
+      ->check(CLI::IsMember(
+          std::vector<std::string>(bench::Workload::kNames.begin(), bench::Workload::kNames.end())))
       ->capture_default_str();
   app.add_option("--seconds", settings.seconds, "Roughly how long to measure")
       ->check(CLI::Range(0.01, 3600.0) & !CLI::IsMember({"nan"}, CLI::ignore_case))

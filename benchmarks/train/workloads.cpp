@@ -1,11 +1,25 @@
 #include "train/workloads.h"
 
+#include "pretrained/resnet.h"
 #include "train_text/gpt.h"
 
 namespace bench {
 namespace {
 
 namespace nn = torch::nn;
+
+constexpr examples::GptShape kGpt2{
+    .vocabulary = 50257, .context = 1024, .width = 768, .heads = 12, .layers = 12};
+
+nn::Sequential make_resnet18() {
+  nn::Sequential model(std::make_shared<examples::ResNet18>(1000));
+  for (const torch::Tensor& weight : model->parameters()) {
+    if (weight.dim() == 4) {
+      weight.set_data(weight.to(torch::MemoryFormat::ChannelsLast));
+    }
+  }
+  return model;
+}
 
 nn::Sequential make_cnn() {
   nn::Sequential model;
@@ -27,7 +41,11 @@ nn::Sequential Workload::make_model() const {
                           nn::Linear(1024, 1024), nn::ReLU(), nn::Dropout(0.1),
                           nn::Linear(1024, 10));
   }
-  return name == "cnn" ? make_cnn() : nn::Sequential(std::make_shared<examples::Gpt>());
+  if (name == "cnn" || name == "resnet18") {
+    return name == "cnn" ? make_cnn() : make_resnet18();
+  }
+  return nn::Sequential(
+      std::make_shared<examples::Gpt>(name == "gpt2" ? kGpt2 : examples::GptShape()));
 }
 
 std::unique_ptr<torch::optim::Optimizer> Workload::make_optimizer(
@@ -36,7 +54,7 @@ std::unique_ptr<torch::optim::Optimizer> Workload::make_optimizer(
   if (name == "mlp") {
     return std::make_unique<optim::Adam>(parameters, 1e-4);
   }
-  if (name == "cnn") {
+  if (name == "cnn" || name == "resnet18") {
     return std::make_unique<optim::SGD>(parameters, optim::SGDOptions(1e-3).momentum(0.9));
   }
   return std::make_unique<optim::AdamW>(parameters, 1e-4);
@@ -50,7 +68,15 @@ torch::data::Example<> Workload::make_batch() const {
     return {torch::randn({128, 1, 28, 28}).to(torch::MemoryFormat::ChannelsLast),
             torch::randint(10, {128}, torch::kLong)};
   }
-  return {torch::randint(256, {16, 64}, torch::kLong), torch::randint(256, {16, 64}, torch::kLong)};
+  if (name == "resnet18") {
+    return {torch::randn({16, 3, 224, 224}).to(torch::MemoryFormat::ChannelsLast),
+            torch::randint(1000, {16}, torch::kLong)};
+  }
+  const auto tokens = [&] {
+    return name == "gpt2" ? torch::randint(kGpt2.vocabulary, {8, 64}, torch::kLong)
+                          : torch::randint(256, {16, 64}, torch::kLong);
+  };
+  return {tokens(), tokens()};
 }
 
 }  // namespace bench

@@ -1,18 +1,21 @@
 #pragma once
 
-// benchmarks/peers.py defines the same three in Python.
+// benchmarks/peers.py defines the same five in Python.
 
 #include <torch/torch.h>
 
+#include <array>
 #include <memory>
 #include <string>
 
 namespace bench {
 
 struct Workload {
-  /// "mlp", "cnn" or "gpt".
+  static constexpr std::array kNames = {"mlp", "cnn", "gpt", "resnet18", "gpt2"};
   std::string name;
 
+  /// Whether a step takes seconds on a CPU.
+  bool is_large() const { return name == "resnet18" || name == "gpt2"; }
   torch::nn::Sequential make_model() const;
   std::unique_ptr<torch::optim::Optimizer> make_optimizer(
       const std::vector<torch::Tensor>& parameters) const;

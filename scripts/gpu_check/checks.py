@@ -202,7 +202,10 @@ class Checks:
                 Check("the manual's text", 90, self.epoch_of_text, needs_gpu=False),
             ],
             "speed": [
-                *(Check(name, 45, partial(self.step_time, name)) for name in ("mlp", "cnn", "gpt")),
+                *(
+                    Check(name, 45, partial(self.step_time, name))
+                    for name in ("mlp", "cnn", "gpt", "resnet18", "gpt2")
+                ),
                 Check("beside ncclAllReduce", 60, self.all_reduce_time),
             ],
             "null": [Check("null GPU and PTX", 600, self.null_suites, needs_gpu=False)],
