@@ -38,7 +38,7 @@ at::Tensor scalar_chains(const at::Tensor& left, const at::Tensor& right) {
 
 TEST_F(Product, EqualsAScalarChainOnEveryVectorTargetForRandomShapesAndStrides) {
   Generator& random = current_generator();
-  for (int trial = 0; trial < 300; ++trial) {
+  for (int trial = 0; trial < 350; ++trial) {
     std::array<std::int64_t, 3> sizes{};
     for (std::int64_t& size : sizes) {
       size = random.integer(1, random.integer(0, 3) == 0 ? 8 : 90);
@@ -47,6 +47,8 @@ TEST_F(Product, EqualsAScalarChainOnEveryVectorTargetForRandomShapesAndStrides) 
     sizes.at(trial % 3) = trial % 4 == 0 ? random.integer(250, 1200) : sizes.at(trial % 3);
     sizes.at((trial + 1) % 3) =
         trial % 20 == 0 ? random.integer(250, 600) : sizes.at((trial + 1) % 3);
+    // A vector on either side has kernels of its own.
+    sizes.at(2 * (trial % 2)) = trial % 7 == 0 ? 1 : sizes.at(2 * (trial % 2));
     const at::Tensor left = random_matrix(sizes[0], sizes[1]);
     const at::Tensor right = random_matrix(sizes[1], sizes[2]);
     const at::Tensor expected = scalar_chains(left, right);
@@ -58,7 +60,7 @@ TEST_F(Product, EqualsAScalarChainOnEveryVectorTargetForRandomShapesAndStrides) 
 }
 
 TEST_F(Product, TheOrderMattersAndAProductInPiecesKeepsIt) {
-  for (const auto& [rows, columns] : {std::pair(37, 70), {300, 2}}) {
+  for (const auto& [rows, columns] : {std::pair(37, 70), {300, 2}, {1, 45}, {45, 1}}) {
     const at::Tensor left = torch::randn({rows, 200});
     const at::Tensor right = torch::randn({200, columns});
     EXPECT_FALSE(same_bits(left.flip(1).mm(right.flip(0)), left.mm(right)));

@@ -7,13 +7,17 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <type_traits>
 #include <utility>
+
+#include "kernels/cpu/row_product.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/product.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+
+#include "kernels/cpu/vector_ops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace detddp::detail::HWY_NAMESPACE {
@@ -24,6 +28,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Tag = hn::ScalableTag<float>;
 using Vector = hn::Vec<Tag>;
 using Input = Matrix<const float>;
+using Indexed = IndexedMatrix<const float>;
 using Output = Matrix<float>;
 
 constexpr std::int64_t kLanes = hn::MaxLanes(Tag());
@@ -39,34 +44,17 @@ constexpr std::int64_t round_up(std::int64_t value, std::int64_t unit) {
   return (value + unit - 1) / unit * unit;
 }
 
-HWY_INLINE Vector fused(Vector a, Vector b, Vector sum) {
-#if HWY_NATIVE_FMA
-  return hn::MulAdd(a, b, sum);
-#else
-  for (std::size_t lane = 0; lane < kLanes; ++lane) {
-    sum = hn::InsertLane(
-        sum, lane,
-        std::fma(hn::ExtractLane(a, lane), hn::ExtractLane(b, lane), hn::ExtractLane(sum, lane)));
-  }
-  return sum;
-#endif
-}
-
 HWY_INLINE void transpose_4x4(const float* from, std::int64_t from_stride, float* to,
                               std::int64_t to_stride) {
   const hn::FixedTag<float, 4> d;
-  const auto a = hn::LoadU(d, from);
-  const auto b = hn::LoadU(d, from + from_stride);
-  const auto c = hn::LoadU(d, from + (2 * from_stride));
-  const auto e = hn::LoadU(d, from + (3 * from_stride));
-  const auto low_ac = hn::InterleaveLower(d, a, c);
-  const auto low_be = hn::InterleaveLower(d, b, e);
-  const auto high_ac = hn::InterleaveUpper(d, a, c);
-  const auto high_be = hn::InterleaveUpper(d, b, e);
-  hn::StoreU(hn::InterleaveLower(d, low_ac, low_be), d, to);
-  hn::StoreU(hn::InterleaveUpper(d, low_ac, low_be), d, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(d, high_ac, high_be), d, to + (2 * to_stride));
-  hn::StoreU(hn::InterleaveUpper(d, high_ac, high_be), d, to + (3 * to_stride));
+  std::array<hn::Vec<decltype(d)>, 4> rows;
+  for (std::int64_t i = 0; i < 4; ++i) {
+    rows[i] = hn::LoadU(d, from + (i * from_stride));
+  }
+  transpose_blocks(rows[0], rows[1], rows[2], rows[3]);
+  for (std::int64_t i = 0; i < 4; ++i) {
+    hn::StoreU(rows[i], d, to + (i * to_stride));
+  }
 }
 
 HWY_INLINE void copy_row(const float* from, std::int64_t count, float* to) {
@@ -106,10 +94,32 @@ void copy_matrix(const Input from, float* to, std::int64_t stride) {
   }
 }
 
+void copy_matrix(const Indexed from, float* to, std::int64_t stride) {
+  const bool is_consecutive = from.is_consecutive(0, from.columns);
+  for (std::int64_t row = 0; row < from.rows; ++row, to += stride) {
+    if (is_consecutive) {
+      copy_row(&from.at(row, 0), from.columns, to);
+      continue;
+    }
+    for (std::int64_t column = 0; column < from.columns; ++column) {
+      to[column] = from.at(row, column);
+    }
+  }
+}
+
+template <typename Any>
+constexpr bool kIsStrided = std::is_same_v<Any, Input>;
+
+bool has_dense_rows(const Input& matrix) { return matrix.column_stride == 1; }
+bool has_dense_rows(const Indexed& matrix) {
+  return matrix.is_consecutive(0, std::min(matrix.columns, kPanelWidth));
+}
+
 // A panel's rows are whole vectors. The spare lanes are zero, since a stale denormal is slow.
-void pack_panels(const Input right, float* packed) {
+template <typename Right>
+void pack_panels(const Right right, float* packed) {
   const std::int64_t whole = right.columns / kPanelWidth * kPanelWidth;
-  if (right.column_stride == 1) {
+  if (kIsStrided<Right> && has_dense_rows(right)) {
     for (std::int64_t row = 0; row < right.rows; ++row) {
       for (std::int64_t column = 0; column < whole; column += kPanelWidth) {
         copy_row(&right.at(row, column), kPanelWidth,
@@ -129,8 +139,8 @@ void pack_panels(const Input right, float* packed) {
   }
 }
 
-template <std::int64_t kRows, std::int64_t kVectors>
-void multiply_tile(const Input& left, const float* panel, const Output& out, ChainStart start) {
+template <typename Left, std::int64_t kRows, std::int64_t kVectors>
+void multiply_tile(const Left& given, const float* panel, const Output& out, ChainStart start) {
   const Tag d;
   const auto in_last = static_cast<std::size_t>(out.columns - ((kVectors - 1) * kLanes));
   const std::int64_t out_stride = out.row_stride;
@@ -143,6 +153,7 @@ void multiply_tile(const Input& left, const float* panel, const Output& out, Cha
     for (std::int64_t v = 0; v < kVectors; ++v) {
       const float* place = corner + (i * out_stride) + (v * kLanes);
       if (start == ChainStart::Zero) {
+        __builtin_prefetch(place);
         sums[i][v] = hn::Zero(d);
       } else {
         sums[i][v] = v + 1 < kVectors ? hn::LoadU(d, place) : hn::LoadN(d, place, in_last);
@@ -150,10 +161,9 @@ void multiply_tile(const Input& left, const float* panel, const Output& out, Cha
     }
   }
 
-  const std::int64_t row_stride = left.row_stride;
-  const std::int64_t column_stride = left.column_stride;
-  const float* column = left.data;
-  for (std::int64_t k = left.columns; k > 0; --k) {
+  const Left left = given;
+#pragma GCC unroll 2
+  for (std::int64_t k = 0; k < left.columns; ++k) {
     std::array<Vector, kVectors> row;
 #pragma GCC unroll 8
     for (std::int64_t v = 0; v < kVectors; ++v) {
@@ -161,14 +171,13 @@ void multiply_tile(const Input& left, const float* panel, const Output& out, Cha
     }
 #pragma GCC unroll 8
     for (std::int64_t i = 0; i < kRows; ++i) {
-      const Vector factor = hn::Set(d, column[i * row_stride]);
+      const Vector factor = hn::Set(d, left.at(i, k));
 #pragma GCC unroll 8
       for (std::int64_t v = 0; v < kVectors; ++v) {
         sums[i][v] = fused(factor, row[v], sums[i][v]);
       }
     }
     panel += kVectors * kLanes;
-    column += column_stride;
   }
 
 #pragma GCC unroll 8
@@ -185,13 +194,16 @@ void multiply_tile(const Input& left, const float* panel, const Output& out, Cha
   }
 }
 
-template <std::size_t... kIndex>
+template <typename Left, std::size_t... kIndex>
 constexpr auto tile_table(std::index_sequence<kIndex...> /*all*/) {
-  return std::array{&multiply_tile<(kIndex / kTileVectors) + 1, (kIndex % kTileVectors) + 1>...};
+  return std::array{
+      &multiply_tile<Left, (kIndex / kTileVectors) + 1, (kIndex % kTileVectors) + 1>...};
 }
 
-void multiply_strip(const Input& left, const float* packed, const Output& out, ChainStart start) {
-  static constexpr auto kTiles = tile_table(std::make_index_sequence<kTileRows * kTileVectors>());
+template <typename Left>
+void multiply_strip(const Left& left, const float* packed, const Output& out, ChainStart start) {
+  static constexpr auto kTiles =
+      tile_table<Left>(std::make_index_sequence<kTileRows * kTileVectors>());
   for (std::int64_t column = 0; column < out.columns; column += kPanelWidth) {
     const std::int64_t width = std::min(kPanelWidth, out.columns - column);
     for (std::int64_t row = 0; row < out.rows; row += kTileRows) {
@@ -209,8 +221,16 @@ struct Scratch {
   HWY_ALIGN std::array<float, kPackedNumbers> flipped;
 };
 
-void multiply_blocks(const Input& left, const Input& right, const Output& out, ChainStart start,
+template <typename Left, typename Right>
+void multiply_blocks(const Left& left, const Right& right, const Output& out, ChainStart start,
                      Scratch& scratch) {
+  if constexpr (kIsStrided<Left> && kIsStrided<Right>) {
+    if (out.rows == 1 && (right.row_stride == 1 || right.column_stride == 1)) {
+      std::fill_n(out.data, start == ChainStart::Zero ? out.columns : 0, 0.0F);
+      multiply_row(left, right, out.data);
+      return;
+    }
+  }
   const std::int64_t layers = round_up(left.columns, kMaxDepth) / kMaxDepth;
   const std::int64_t max_depth = round_up(left.columns, layers) / layers;
   const std::int64_t max_width = kPackedNumbers / max_depth / kPanelWidth * kPanelWidth;
@@ -221,11 +241,13 @@ void multiply_blocks(const Input& left, const Input& right, const Output& out, C
       pack_panels(right.block(k, column, depth, width), scratch.panels.data());
       for (std::int64_t row = 0; row < out.rows; row += kStripRows) {
         const std::int64_t height = std::min(kStripRows, out.rows - row);
-        Input strip = left.block(row, k, height, depth);
+        Left strip = left.block(row, k, height, depth);
         // Columns that lie far apart fall on few cache sets, and would be evicted between panels.
-        if (strip.column_stride > 2 * kStripRows && width > kPanelWidth) {
-          copy_matrix(strip.transposed(), scratch.strip.data(), kStripRows);
-          strip = {scratch.strip.data(), height, depth, 1, kStripRows};
+        if constexpr (kIsStrided<Left>) {
+          if (strip.column_stride > 2 * kStripRows && width > kPanelWidth) {
+            copy_matrix(strip.transposed(), scratch.strip.data(), kStripRows);
+            strip = {scratch.strip.data(), height, depth, 1, kStripRows};
+          }
         }
         multiply_strip(strip, scratch.panels.data(), out.block(row, column, height, width),
                        k == 0 ? start : ChainStart::Output);
@@ -235,10 +257,11 @@ void multiply_blocks(const Input& left, const Input& right, const Output& out, C
 }
 
 // In rough half-cycles for each k: the tiles with their spare lanes, and packing.
-std::int64_t cost(std::int64_t rows, const Input& right) {
+template <typename Right>
+std::int64_t cost(std::int64_t rows, const Right& right) {
   const std::int64_t vectors = round_up(right.columns, kLanes) / kLanes;
-  return (rows * std::max<std::int64_t>(vectors, 2)) +
-         (right.columns * (right.column_stride == 1 ? 1 : 3));
+  const std::int64_t packing = rows == 1 ? 0 : right.columns * (has_dense_rows(right) ? 1 : 3);
+  return (rows * std::max<std::int64_t>(vectors, 2)) + packing;
 }
 
 Input readable(const Output& out) {
@@ -246,7 +269,8 @@ Input readable(const Output& out) {
 }
 
 // The transpose of the product of the transposes: the same chains, with the other matrix packed.
-void multiply_flipped(const Input& left, const Input& right, const Output& out, ChainStart start,
+template <typename Left, typename Right>
+void multiply_flipped(const Left& left, const Right& right, const Output& out, ChainStart start,
                       Scratch& scratch) {
   constexpr std::int64_t kMaxRows = 256;
   for (std::int64_t row = 0; row < out.rows; row += kMaxRows) {
@@ -267,13 +291,49 @@ void multiply_flipped(const Input& left, const Input& right, const Output& out, 
   }
 }
 
-void multiply_any(const Input& left, const Input& right, const Output& out, ChainStart start) {
+Scratch& thread_scratch() {
   thread_local const auto scratch = hwy::MakeUniqueAligned<Scratch>();
+  return *scratch;
+}
+
+template <typename Left, typename Right>
+void multiply_any(const Left& left, const Right& right, const Output& out, ChainStart start) {
   const std::int64_t flipping = 3 * out.rows * out.columns / left.columns;
   if (cost(out.columns, left.transposed()) + flipping < cost(out.rows, right)) {
-    multiply_flipped(left, right, out, start, *scratch);
+    multiply_flipped(left, right, out, start, thread_scratch());
   } else {
-    multiply_blocks(left, right, out, start, *scratch);
+    multiply_blocks(left, right, out, start, thread_scratch());
+  }
+}
+
+void multiply_strided(const Input& left, const Input& right, const Output& out, ChainStart start) {
+  multiply_any(left, right, out, start);
+}
+void multiply_left_indexed(const Indexed& left, const Input& right, const Output& out,
+                           ChainStart start) {
+  multiply_any(left, right, out, start);
+}
+void multiply_right_indexed(const Input& left, const Indexed& right, const Output& out,
+                            ChainStart start) {
+  multiply_any(left, right, out, start);
+}
+
+void add_to_places(const Input& given, const IndexedMatrix<float>& places) {
+  const Tag d;
+  const Input values = given;
+  const IndexedMatrix<float> out = places;
+  for (std::int64_t row = 0; row < out.rows; ++row) {
+    const float* from = &values.at(row, 0);
+    float* origin = out.data + out.row_offsets[row];
+    for (std::int64_t column = 0; column < out.columns;) {
+      float* to = origin + out.column_offsets[column];
+      if (column + kLanes <= out.columns && out.is_consecutive(column, kLanes)) {
+        hn::StoreU(hn::Add(hn::LoadU(d, to), hn::LoadU(d, from + column)), d, to);
+        column += kLanes;
+      } else {
+        *to += from[column++];
+      }
+    }
   }
 }
 
@@ -284,11 +344,28 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace detddp::detail {
 
-HWY_EXPORT(multiply_any);
+HWY_EXPORT(multiply_strided);
+HWY_EXPORT(multiply_left_indexed);
+HWY_EXPORT(multiply_right_indexed);
+HWY_EXPORT(add_to_places);
 
 void multiply(const Matrix<const float>& left, const Matrix<const float>& right,
               const Matrix<float>& out, ChainStart start) {
-  HWY_DYNAMIC_DISPATCH(multiply_any)(left, right, out, start);
+  HWY_DYNAMIC_DISPATCH(multiply_strided)(left, right, out, start);
+}
+
+void multiply_indexed(const IndexedMatrix<const float>& left, const Matrix<const float>& right,
+                      const Matrix<float>& out, ChainStart start) {
+  HWY_DYNAMIC_DISPATCH(multiply_left_indexed)(left, right, out, start);
+}
+
+void multiply_indexed(const Matrix<const float>& left, const IndexedMatrix<const float>& right,
+                      const Matrix<float>& out, ChainStart start) {
+  HWY_DYNAMIC_DISPATCH(multiply_right_indexed)(left, right, out, start);
+}
+
+void scatter_add(const Matrix<const float>& values, const IndexedMatrix<float>& out) {
+  HWY_DYNAMIC_DISPATCH(add_to_places)(values, out);
 }
 
 }  // namespace detddp::detail

@@ -9,26 +9,9 @@
 
 #include <cstdint>
 
+#include "kernels/cpu/matrix.h"
+
 namespace detddp::detail {
-
-/// Strides count elements, and may be zero.
-template <typename T>
-struct Matrix {
-  T* data;
-  std::int64_t rows;
-  std::int64_t columns;
-  std::int64_t row_stride;
-  std::int64_t column_stride;
-
-  T& at(std::int64_t row, std::int64_t column) const {
-    return data[(row * row_stride) + (column * column_stride)];
-  }
-  Matrix block(std::int64_t row, std::int64_t column, std::int64_t height,
-               std::int64_t width) const {
-    return {&at(row, column), height, width, row_stride, column_stride};
-  }
-  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
-};
 
 enum class ChainStart : std::uint8_t {
   Zero,
@@ -39,5 +22,12 @@ enum class ChainStart : std::uint8_t {
 /// `out` has a column stride of 1, and overlaps neither input. No size is zero.
 void multiply(const Matrix<const float>& left, const Matrix<const float>& right,
               const Matrix<float>& out, ChainStart start);
+void multiply_indexed(const IndexedMatrix<const float>& left, const Matrix<const float>& right,
+                      const Matrix<float>& out, ChainStart start);
+void multiply_indexed(const Matrix<const float>& left, const IndexedMatrix<const float>& right,
+                      const Matrix<float>& out, ChainStart start);
+
+/// Adds each number of `values`, whose column stride is 1, to its place in `out`, row after row.
+void scatter_add(const Matrix<const float>& values, const IndexedMatrix<float>& out);
 
 }  // namespace detddp::detail
