@@ -69,6 +69,48 @@ TEST_F(Convolution, AndItsGradientsMatchFloat64AndHaveOneResultOnEveryVectorTarg
   }
 }
 
+// Each number of `values`, in order, is added to the element whose number from 1 is in `places`.
+at::Tensor add_in_order(const at::Tensor& values, const at::Tensor& places, std::int64_t elements) {
+  const at::Tensor sums = torch::zeros({1 + elements});
+  auto* sum = sums.data_ptr<float>();
+  const auto* place = places.const_data_ptr<float>();
+  for (const float value : std::span(values.const_data_ptr<float>(), values.numel())) {
+    sum[static_cast<std::int64_t>(*place++)] += value;
+  }
+  return sums.slice(0, 1);
+}
+
+TEST_F(Convolution, ItsGradientsHaveTheStatedOrderAcrossPiecesOfABatch) {
+  for (const auto& [channels, filters] : {std::pair(1, 32), {3, 1}, {12, 5}, {32, 70}}) {
+    for (const std::int64_t stride : {1, 2}) {
+      const at::Tensor image = torch::randn({19, channels, 23, 21}).requires_grad_();
+      const at::Tensor weight = torch::randn({filters, channels, 3, 3}).requires_grad_();
+      const at::Tensor output = torch::conv2d(image, weight, {}, stride, 1);
+      const at::Tensor gradient = torch::randn_like(output);
+      output.backward(gradient);
+
+      const at::NoGradGuard no_grad;
+      const auto patches_of = [&](const at::Tensor& images) {
+        const at::Tensor all = torch::im2col(images, {3, 3}, {1, 1}, {1, 1}, {stride, stride});
+        return all.unflatten(1, {-1, 9})
+            .permute({0, 3, 2, 1})
+            .flatten(0, 1)
+            .flatten(1)
+            .contiguous();
+      };
+      const auto rows_of = [](const at::Tensor& maps) { return maps.movedim(1, -1).flatten(0, 2); };
+      const at::Tensor kernels = weight.movedim(1, -1).flatten(1);
+      EXPECT_TRUE(same_bits(rows_of(output), patches_of(image).mm(kernels.t())));
+      EXPECT_TRUE(same_bits(weight.grad().movedim(1, -1).flatten(1),
+                            rows_of(gradient).t().mm(patches_of(image))));
+      const at::Tensor places = torch::arange(1.0, image.numel() + 1).view_as(image);
+      EXPECT_TRUE(same_bits(
+          image.grad().flatten(),
+          add_in_order(rows_of(gradient).mm(kernels), patches_of(places), image.numel())));
+    }
+  }
+}
+
 TEST_F(Convolution, IsTheProductOfPatchesOrderedByKernelPositionAndThenChannel) {
   const at::Tensor image = torch::randn({1, 5, 6, 7}).to(at::MemoryFormat::ChannelsLast);
   const at::Tensor weight = torch::randn({4, 5, 3, 3});

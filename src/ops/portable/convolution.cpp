@@ -1,6 +1,7 @@
 #include "ops/portable/convolution.h"
 
 #include <ATen/ATen.h>
+#include <detddp/range.h>
 
 #include "kernels/cpu/product.h"
 #include "ops/portable/patches.h"
@@ -9,9 +10,12 @@
 namespace detddp::detail {
 namespace {
 
-// Patches are built this many numbers at a time, or in this many rows if that is more.
-constexpr std::int64_t kPatchNumbers = 1 << 16;
-constexpr std::int64_t kLeastPatchRows = 192;
+// Samples are padded a few at a time, which stay in cache, and have at least this many patches.
+constexpr std::int64_t kPiecePatches = 2048;
+// Gradients of patches are computed this many numbers at a time, or in this many rows if that is
+// more.
+constexpr std::int64_t kGradientNumbers = 1 << 16;
+constexpr std::int64_t kLeastGradientRows = 192;
 
 // Float32 and dense, with dimension 1 moved to the end.
 at::Tensor channels_last(const at::Tensor& tensor) {
@@ -63,14 +67,15 @@ class Geometry {
  public:
   explicit Geometry(const Convolution& c)
       : image_sizes_{c.input.size(0), c.weight.size(1) * c.groups},
-        map_sizes_{c.input.size(0), c.weight.size(0)} {
+        map_sizes_{c.input.size(0), c.weight.size(0)},
+        groups_(c.groups) {
     check_channels(c);
-    patches_ = {.samples = image_sizes_[0], .channels = image_sizes_[1], .groups = c.groups};
     const std::int64_t axes = c.weight.dim() - 2;
     for (std::int64_t index = 0; index < axes; ++index) {
-      const Axis& axis = patches_.axes.at(3 - axes + index) = axis_of(c, index, axes);
+      const Axis& axis = axes_.at(3 - axes + index) = axis_of(c, index, axes);
       image_sizes_.push_back(axis.input);
       map_sizes_.push_back(axis.output);
+      positions_ *= axis.output;
     }
   }
 
@@ -81,21 +86,36 @@ class Geometry {
 
   at::Tensor map_of(const at::Tensor& image, const at::Tensor& weight) const {
     const at::Tensor map = allocate_channels_last(map_sizes_);
-    for_each_piece([&](std::int64_t group, Range rows, float* scratch) {
-      patches_.gather(image.const_data_ptr<float>(), group, rows, scratch);
-      multiply(patch_rows<const float>(scratch, rows),
-               filters<const float>(weight, group).transposed(), map_rows<float>(map, group, rows),
-               ChainStart::Zero);
-    });
+    read_patches(image,
+                 [&](std::int64_t group, Range rows, const IndexedMatrix<const float>& patches) {
+                   multiply_indexed(patches, filters<const float>(weight, group).transposed(),
+                                    map_rows<float>(map, group, rows), ChainStart::Zero);
+                 });
     return map;
   }
 
   at::Tensor image_of(const at::Tensor& map, const at::Tensor& weight) const {
-    const at::Tensor image = allocate_channels_last(image_sizes_).zero_();
-    for_each_piece([&](std::int64_t group, Range rows, float* scratch) {
-      multiply(map_rows<const float>(map, group, rows), filters<const float>(weight, group),
-               patch_rows<float>(scratch, rows), ChainStart::Zero);
-      patches_.scatter_add(scratch, group, rows, image.data_ptr<float>());
+    const at::Tensor image = allocate_channels_last(image_sizes_);
+    const std::int64_t columns = weight.numel() / weight.size(0);
+    const std::int64_t most_rows = std::max(kLeastGradientRows, kGradientNumbers / columns);
+    const at::Tensor scratch = at::detail::empty_cpu(
+        {std::min(most_rows, piece_samples() * positions_), columns}, at::kFloat);
+    for_each_piece([&](const Patches& patches, Range samples, float* padded) {
+      std::fill_n(padded, samples.size() * patches.padded_size(), 0.0F);
+      const Range all = rows_of(samples);
+      const std::int64_t parts = ((all.size() - 1) / most_rows) + 1;
+      for (std::int64_t part = 0; part < parts; ++part) {
+        const Range rows = all.part(part, parts);
+        for (std::int64_t group = 0; group < groups_; ++group) {
+          const auto gradients = rows_in<float>(scratch, {0, rows.size()});
+          multiply(map_rows<const float>(map, group, rows), filters<const float>(weight, group),
+                   gradients, ChainStart::Zero);
+          scatter_add(rows_in<const float>(scratch, {0, rows.size()}),
+                      patches.matrix(padded, group, all.size())
+                          .block(rows.begin - all.begin, 0, rows.size(), gradients.columns));
+        }
+      }
+      patches.crop(padded, samples.size(), rows_in<float>(image, samples).data);
     });
     return image;
   }
@@ -103,12 +123,12 @@ class Geometry {
   at::Tensor weight_of(const at::Tensor& image, const at::Tensor& map,
                        at::IntArrayRef sizes) const {
     const at::Tensor weight = allocate_channels_last(sizes);
-    for_each_piece([&](std::int64_t group, Range rows, float* scratch) {
-      patches_.gather(image.const_data_ptr<float>(), group, rows, scratch);
-      multiply(map_rows<const float>(map, group, rows).transposed(),
-               patch_rows<const float>(scratch, rows), filters<float>(weight, group),
-               rows.begin == 0 ? ChainStart::Zero : ChainStart::Output);
-    });
+    read_patches(image,
+                 [&](std::int64_t group, Range rows, const IndexedMatrix<const float>& patches) {
+                   multiply_indexed(map_rows<const float>(map, group, rows).transposed(), patches,
+                                    filters<float>(weight, group),
+                                    rows.begin == 0 ? ChainStart::Zero : ChainStart::Output);
+                 });
     return weight;
   }
 
@@ -135,42 +155,64 @@ class Geometry {
     return axis;
   }
 
+  // Entries of a dense tensor's first dimension, each as one row.
+  template <typename T>
+  static Matrix<T> rows_in(const at::Tensor& tensor, Range rows) {
+    const std::int64_t columns = tensor.numel() / tensor.size(0);
+    return {tensor.data_ptr<float>() + (rows.begin * columns), rows.size(), columns, columns, 1};
+  }
+
+  std::int64_t piece_samples() const {
+    return std::min(map_sizes_[0], ((kPiecePatches - 1) / positions_) + 1);
+  }
+  Range rows_of(Range samples) const {
+    return {samples.begin * positions_, samples.end * positions_};
+  }
+
+  // Each call has the same memory for its padded images, which starts as zeros.
   template <typename Work>
   void for_each_piece(const Work& work) const {
-    const std::int64_t rows = patches_.rows();
-    const std::int64_t height =
-        std::min(rows, std::max(kLeastPatchRows, kPatchNumbers / patches_.columns()));
-    const at::Tensor scratch = at::detail::empty_cpu({height, patches_.columns()}, at::kFloat);
-    for (std::int64_t row = 0; row < rows; row += height) {
-      for (std::int64_t group = 0; group < patches_.groups; ++group) {
-        work(group, Range{row, std::min(row + height, rows)}, scratch.data_ptr<float>());
-      }
+    const Patches patches(axes_, piece_samples(), image_sizes_[1], groups_);
+    const at::Tensor padded = at::zeros({piece_samples(), patches.padded_size()}, at::kFloat);
+    for (std::int64_t first = 0; first < map_sizes_[0]; first += piece_samples()) {
+      work(patches, Range{first, std::min(first + piece_samples(), map_sizes_[0])},
+           padded.data_ptr<float>());
     }
   }
 
-  std::int64_t filters_in_group() const { return map_sizes_[1] / patches_.groups; }
+  template <typename Work>
+  void read_patches(const at::Tensor& image, const Work& work) const {
+    for_each_piece([&](const Patches& patches, Range samples, float* padded) {
+      patches.pad(rows_in<const float>(image, samples).data, samples.size(), padded);
+      for (std::int64_t group = 0; group < groups_; ++group) {
+        work(group, rows_of(samples),
+             patches.matrix<const float>(padded, group, rows_of(samples).size()));
+      }
+    });
+  }
 
-  template <typename T>
-  Matrix<T> patch_rows(T* scratch, Range rows) const {
-    return {scratch, rows.size(), patches_.columns(), patches_.columns(), 1};
+  Range filters_of(std::int64_t group) const {
+    return Range{0, map_sizes_[1]}.part(group, groups_);
   }
 
   template <typename T>
   Matrix<T> map_rows(const at::Tensor& map, std::int64_t group, Range rows) const {
-    const Matrix<T> all{map.data_ptr<float>(), patches_.rows(), map_sizes_[1], map_sizes_[1], 1};
-    return all.block(rows.begin, group * filters_in_group(), rows.size(), filters_in_group());
+    const Matrix<T> all{map.data_ptr<float>(), map_sizes_[0] * positions_, map_sizes_[1],
+                        map_sizes_[1], 1};
+    return all.block(rows.begin, filters_of(group).begin, rows.size(), filters_of(group).size());
   }
 
   template <typename T>
   Matrix<T> filters(const at::Tensor& weight, std::int64_t group) const {
-    const std::int64_t first = group * filters_in_group();
-    return patch_rows<T>(weight.data_ptr<float>() + (first * patches_.columns()),
-                         {0, filters_in_group()});
+    return rows_in<T>(weight, filters_of(group));
   }
 
   at::DimVector image_sizes_;
   at::DimVector map_sizes_;
-  Patches patches_;
+  std::int64_t groups_;
+  std::array<Axis, 3> axes_;
+  /// In one sample's map.
+  std::int64_t positions_ = 1;
 };
 
 // A product with ones, so that this sum too has a stated order.

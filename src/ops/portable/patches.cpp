@@ -5,85 +5,61 @@
 namespace detddp::detail {
 namespace {
 
-// The kernel positions along one axis that fall inside the input, from one output position.
-struct Taps {
-  Taps(const Axis& axis, std::int64_t position) : origin((position * axis.stride) - axis.padding) {
-    while (inside.begin < axis.kernel && origin + (inside.begin * axis.dilation) < 0) {
-      ++inside.begin;
-    }
-    inside.end = axis.kernel;
-    while (!inside.empty() && origin + ((inside.end - 1) * axis.dilation) >= axis.input) {
-      --inside.end;
+// Replaces each offset with `count` that start there, and lie `step` apart.
+void spread(std::vector<std::int64_t>& offsets, std::int64_t count, std::int64_t step) {
+  std::vector<std::int64_t> finer(offsets.size() * count);
+  auto next = finer.begin();
+  for (const std::int64_t offset : offsets) {
+    for (std::int64_t index = 0; index < count; ++index) {
+      *next++ = offset + (index * step);
     }
   }
+  offsets = std::move(finer);
+}
 
-  std::int64_t origin;
-  Range inside;
-};
+}  // namespace
 
-// Calls `visit(offset in the matrix, offset in the image, count)` for each run of one row's numbers
-// that is consecutive in both, in order.
-template <typename Visit>
-void for_each_run(const Patches& patches, const std::array<std::int64_t, 4>& position,
-                  std::int64_t first_column, std::int64_t first_channel, const Visit& visit) {
-  const auto& [z_axis, y_axis, x_axis] = patches.axes;
-  const Taps z_taps(z_axis, position[1]);
-  const Taps y_taps(y_axis, position[2]);
-  const Taps x_taps(x_axis, position[3]);
-  const std::int64_t width = patches.channels / patches.groups;
-  const std::int64_t joined =
-      patches.groups == 1 && x_axis.dilation == 1 ? x_taps.inside.size() : 1;
-  for (std::int64_t z = z_taps.inside.begin; z < z_taps.inside.end; ++z) {
-    const std::int64_t plane = (position[0] * z_axis.input) + z_taps.origin + (z * z_axis.dilation);
-    for (std::int64_t y = y_taps.inside.begin; y < y_taps.inside.end; ++y) {
-      const std::int64_t line = (plane * y_axis.input) + y_taps.origin + (y * y_axis.dilation);
-      for (std::int64_t x = x_taps.inside.begin; x < x_taps.inside.end; x += joined) {
-        const std::int64_t pixel = (line * x_axis.input) + x_taps.origin + (x * x_axis.dilation);
-        const std::int64_t tap = (((z * y_axis.kernel) + y) * x_axis.kernel) + x;
-        visit(first_column + (tap * width), (pixel * patches.channels) + first_channel,
-              joined * width);
+Patches::Patches(const std::array<Axis, 3>& axes, std::int64_t samples, std::int64_t channels,
+                 std::int64_t groups)
+    : axes_(axes),
+      group_channels_(channels / groups),
+      strides_{axes[1].padded() * axes[2].padded() * channels, axes[2].padded() * channels,
+               channels},
+      sample_stride_(axes[0].padded() * strides_[0]),
+      row_offsets_{0},
+      column_offsets_{0} {
+  spread(row_offsets_, samples, sample_stride_);
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    spread(row_offsets_, axes[axis].output, axes[axis].stride * strides_[axis]);
+    spread(column_offsets_, axes[axis].kernel, axes[axis].dilation * strides_[axis]);
+  }
+  spread(column_offsets_, group_channels_, 1);
+}
+
+// Calls `copy(offset in the images, offset in the padded ones, count)`.
+template <typename Copy>
+void Patches::for_each_line(std::int64_t samples, const Copy& copy) const {
+  const std::int64_t length = axes_[2].input * strides_[2];
+  std::int64_t line = 0;
+  for (std::int64_t sample = 0; sample < samples; ++sample) {
+    const std::int64_t start = (sample * sample_stride_) + (axes_[2].padding * strides_[2]);
+    for (std::int64_t z = axes_[0].padding; z < axes_[0].padding + axes_[0].input; ++z) {
+      for (std::int64_t y = axes_[1].padding; y < axes_[1].padding + axes_[1].input; ++y) {
+        copy(line++ * length, start + (z * strides_[0]) + (y * strides_[1]), length);
       }
     }
   }
 }
 
-template <typename Visit>
-void for_each_run(const Patches& patches, std::int64_t group, Range rows, const Visit& visit) {
-  // The sample, then the output position along each axis.
-  std::array<std::int64_t, 4> position{rows.begin};
-  for (std::size_t axis = 3; axis > 0; --axis) {
-    position[axis] = position[0] % patches.axes[axis - 1].output;
-    position[0] /= patches.axes[axis - 1].output;
-  }
-  const std::int64_t columns = patches.columns();
-  const std::int64_t first_channel = group * (patches.channels / patches.groups);
-  for (std::int64_t row = 0; row < rows.size(); ++row) {
-    for_each_run(patches, position, row * columns, first_channel, visit);
-    std::size_t axis = 3;
-    for (; axis > 0 && ++position[axis] == patches.axes[axis - 1].output; --axis) {
-      position[axis] = 0;
-    }
-    position[0] += axis == 0 ? 1 : 0;
-  }
-}
-
-}  // namespace
-
-void Patches::gather(const float* image, std::int64_t group, Range rows, float* matrix) const {
-  std::int64_t written = 0;
-  for_each_run(*this, group, rows, [&](std::int64_t to, std::int64_t from, std::int64_t count) {
-    std::fill(matrix + written, matrix + to, 0.0F);
-    std::copy_n(image + from, count, matrix + to);
-    written = to + count;
+void Patches::pad(const float* images, std::int64_t samples, float* padded) const {
+  for_each_line(samples, [&](std::int64_t from, std::int64_t to, std::int64_t count) {
+    std::copy_n(images + from, count, padded + to);
   });
-  std::fill(matrix + written, matrix + (rows.size() * columns()), 0.0F);
 }
 
-void Patches::scatter_add(const float* matrix, std::int64_t group, Range rows, float* image) const {
-  for_each_run(*this, group, rows, [&](std::int64_t from, std::int64_t to, std::int64_t count) {
-    for (std::int64_t i = 0; i < count; ++i) {
-      image[to + i] += matrix[from + i];
-    }
+void Patches::crop(const float* padded, std::int64_t samples, float* images) const {
+  for_each_line(samples, [&](std::int64_t to, std::int64_t from, std::int64_t count) {
+    std::copy_n(padded + from, count, images + to);
   });
 }
 

@@ -1,12 +1,14 @@
 #pragma once
 
 // A convolution's input as a matrix of patches: one row for each sample and output position, and
-// one column for each kernel position and channel of one group. Padding reads as zero.
-
-#include <detddp/range.h>
+// one column for each kernel position and channel of one group. The matrix is never built. It is
+// two tables of offsets into a copy of the image that has its padding.
 
 #include <array>
 #include <cstdint>
+#include <vector>
+
+#include "kernels/cpu/matrix.h"
 
 namespace detddp::detail {
 
@@ -18,24 +20,39 @@ struct Axis {
   std::int64_t stride = 1;
   std::int64_t padding = 0;
   std::int64_t dilation = 1;
+
+  std::int64_t padded() const { return input + (2 * padding); }
 };
 
-/// Of an image that is dense with its channels last.
-struct Patches {
-  std::array<Axis, 3> axes;
-  std::int64_t samples = 0;
-  std::int64_t channels = 0;
-  std::int64_t groups = 1;
+/// Of up to `samples` images that are dense with their channels last.
+class Patches {
+ public:
+  Patches(const std::array<Axis, 3>& axes, std::int64_t samples, std::int64_t channels,
+          std::int64_t groups);
 
-  std::int64_t rows() const { return samples * axes[0].output * axes[1].output * axes[2].output; }
-  std::int64_t columns() const {
-    return axes[0].kernel * axes[1].kernel * axes[2].kernel * (channels / groups);
+  /// The numbers in one padded image.
+  std::int64_t padded_size() const { return sample_stride_; }
+  /// Leaves the padding as it is.
+  void pad(const float* images, std::int64_t samples, float* padded) const;
+  void crop(const float* padded, std::int64_t samples, float* images) const;
+
+  template <typename T>
+  IndexedMatrix<T> matrix(T* padded, std::int64_t group, std::int64_t rows) const {
+    return {padded + (group * group_channels_), rows, std::ssize(column_offsets_),
+            row_offsets_.data(), column_offsets_.data()};
   }
 
-  /// Writes these rows of a group's matrix.
-  void gather(const float* image, std::int64_t group, Range rows, float* matrix) const;
-  /// Adds each number of these rows to its place in the image, in row-major order.
-  void scatter_add(const float* matrix, std::int64_t group, Range rows, float* image) const;
+ private:
+  template <typename Copy>
+  void for_each_line(std::int64_t samples, const Copy& copy) const;
+
+  std::array<Axis, 3> axes_;
+  std::int64_t group_channels_;
+  /// Of a padded image.
+  std::array<std::int64_t, 3> strides_;
+  std::int64_t sample_stride_;
+  std::vector<std::int64_t> row_offsets_;
+  std::vector<std::int64_t> column_offsets_;
 };
 
 }  // namespace detddp::detail
