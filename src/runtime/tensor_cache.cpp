@@ -5,12 +5,14 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/flat_hash_map.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
 #include <bit>
 #include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -18,6 +20,14 @@ namespace detddp::detail {
 namespace {
 
 constexpr std::size_t kLeastCachedBytes = 64 << 10;
+
+// Fewer page faults, and fewer misses of the TLB. It is only advice, which a system may decline.
+void advise_huge_pages(void* data, std::size_t bytes) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  if (std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+}
 
 class CachingAllocator final : public c10::Allocator {
  public:
@@ -90,6 +100,7 @@ class CachingAllocator final : public c10::Allocator {
       // Changing shapes must not pile up blocks: all together stay within twice the peak in use.
       trim((2 * std::max(peak_bytes_, lent_bytes)) - lent_bytes);
       data = outer_->raw_allocate(kind.second);
+      advise_huge_pages(data, kind.second);
     }
     lent_.emplace(data, kind);
     lent_bytes_ = lent_bytes;
