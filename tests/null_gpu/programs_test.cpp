@@ -1,5 +1,6 @@
 // The project's programs, which inherit the null GPU from the test.
 
+#include <map>
 #include <regex>
 
 #include "null_gpu/null_test.h"
@@ -52,18 +53,49 @@ TEST_F(NullPrograms, ResNetAndAutocastTakeSteps) {
   }
 }
 
-TEST_F(NullPrograms, TheCountsHaveALineForEachWorkloadAndLayout) {
-  const Outcome outcome = run({source() / "scripts/gpu_counts.sh", program("")});
-  std::string pattern;
-  for (const char* workload : {"cnn", "gpt", "mlp"}) {
-    for (const char* rest :
-         {"plain launches=# waits=0 gloo=0 nccl=0", "1x1 launches=# waits=1 gloo=0 nccl=0",
-          "1x4 launches=# waits=1 gloo=0 nccl=0", "4x1 launches=# waits=# gloo=# nccl=#"}) {
-      pattern += detail::concat(workload, " ", rest, "\n");
-    }
+struct CountedStep {
+  std::int64_t launches, waits, gloo, nccl, copies;
+};
+
+// By workload, and then by layout.
+std::map<std::string, std::map<std::string, CountedStep>> read_counts(const std::string& text) {
+  std::map<std::string, std::map<std::string, CountedStep>> counts;
+  const std::regex line(
+      R"((\w+) (\w+) launches=(\d+) waits=(\d+) gloo=(\d+) nccl=(\d+) copies=(\d+)\n)");
+  for (std::sregex_iterator match(text.begin(), text.end(), line), end; match != end; ++match) {
+    const auto number = [&](int group) { return std::stoll(match->str(group)); };
+    counts[match->str(1)][match->str(2)] = {number(3), number(4), number(5), number(6), number(7)};
   }
-  const std::regex expected(std::regex_replace(pattern, std::regex("#"), "[1-9][0-9]*"));
-  EXPECT_TRUE(std::regex_match(outcome.out, expected)) << outcome.out << outcome.err;
+  return counts;
+}
+
+TEST_F(NullPrograms, ASteadyStepOfEachWorkloadKeepsWithinItsCounts) {
+  const Outcome outcome = run({source() / "scripts/gpu_counts.sh", program(""), "--copies"});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const auto counts = read_counts(outcome.out);
+  constexpr std::int64_t kFloatsIn25MiB = (25 << 20) / 4;
+  for (const auto& [workload, parameters] : {std::pair("mlp", 1'863'690),
+                                             {"cnn", 421'834},
+                                             {"gpt", 834'304},
+                                             {"resnet18", 11'689'512},
+                                             {"gpt2", 124'439'808}}) {
+    SCOPED_TRACE(detail::concat(workload, " in\n", outcome.out));
+    const auto& by_layout = counts.at(workload);
+    const CountedStep& plain = by_layout.at("plain");
+    for (const auto& [layout, gpus] : {std::pair("1x1", 1), {"1x4", 4}, {"4x1", 1}}) {
+      const CountedStep& step = by_layout.at(layout);
+      EXPECT_EQ(step.waits, 0) << layout;
+      EXPECT_EQ(step.gloo, 0) << layout;
+      EXPECT_GT(step.launches, 0) << layout;
+      EXPECT_LE(10 * step.launches, 11 * gpus * plain.launches) << layout;
+    }
+    const std::int64_t buckets = (parameters / kFloatsIn25MiB) + 1;
+    EXPECT_EQ(by_layout.at("4x1").nccl, 2 * buckets);
+    EXPECT_EQ(by_layout.at("1x4").nccl, 0);
+    // For each other GPU: the buckets, and a few for weights, statistics, the loss and the model's
+    // own.
+    EXPECT_LE(by_layout.at("1x4").copies, (3 * (buckets + 5)) + (4 * plain.copies));
+  }
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "device/streams.h"
 #include "null_gpu/null_test.h"
+#include "runtime/runtime.h"
 #include "support/stateful.h"
 
 namespace detddp::test {
@@ -138,6 +139,56 @@ TEST_F(NullTraining, WithTheCheckOfCopies) {
 }
 
 TEST_F(NullTraining, OnFourGpusInOneProcess) { run_everything(4); }
+
+TEST_F(NullTraining, OtherGpusGetTheWeightsOnlyAfterAChange) {
+  const Job job(on_null_gpus(4, 4));
+  DetDDP ddp(job, plain_net);
+  torch::optim::SGD optimizer(ddp.parameters(), 0.1);
+  const auto [data, target] = random_examples(12);
+  const auto batch = scatter(job, data.to(job.device()), target.to(job.device()));
+  const auto copies = [&] {
+    return counts_of([&] { ddp.forward_backward(batch, kClassify); }).copies;
+  };
+  copies();
+  const std::int64_t unchanged = copies();
+  for (const auto& change :
+       std::vector<std::function<void()>>{[&] { ddp.step(optimizer); }, [&] { optimizer.step(); },
+                                          [&] { ddp.parameters().back().data().mul_(2); }}) {
+    change();
+    EXPECT_EQ(copies(), unchanged + 3);
+    EXPECT_EQ(copies(), unchanged);
+  }
+}
+
+TEST_F(NullTraining, SyncAndGathersNeedNoWaitAndNoGlooRound) {
+  if (!in_processes(4)) {
+    return;
+  }
+  for (const bool lockstep : {false, true}) {
+    const Job job(on_null_gpus(4, 4).batchnorm(BatchNormPolicy::Sync).lockstep(lockstep));
+    const auto& gloo = detail::Runtime::of(job)->process_group().transport();
+    DetDDP ddp(job, noisy_net, DetDDPOptions().gathers(true));
+    const auto [data, target] = random_examples(12);
+    const auto batch = scatter(job, data.to(job.device()), target.to(job.device()));
+    at::Tensor loss;
+    const auto step = [&] {
+      loss = ddp.forward_backward(batch, [](auto& replica, const Example& shard) {
+        const at::Tensor features = replica->forward(shard.data);
+        return features.mm(replica.gather(features).t()).logsumexp(1).mean();
+      });
+    };
+    step();
+    step();
+    const std::int64_t rounds = gloo.rounds();
+    const null_gpu::Counts counts = counts_of(step);
+    EXPECT_EQ(counts.waits > 0, lockstep);
+    EXPECT_EQ(gloo.rounds() > rounds, lockstep);
+    // Two are the gradients'. In lockstep the other values go over Gloo.
+    EXPECT_EQ(counts.groups > 2, !lockstep);
+    EXPECT_EQ(counts_of([&] { loss.item<double>(); }).waits > 0, !lockstep);
+    barrier(job);
+  }
+}
 
 TEST_F(NullTraining, InFourProcesses) {
   if (in_processes(4)) {
