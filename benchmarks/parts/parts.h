@@ -15,6 +15,7 @@ void loading();
 void fixed_cost();
 void copy_check();
 void memory();
+void large_model();
 void scaling();
 void checkpoints();
 
