@@ -2,7 +2,7 @@ file(GLOB parts CONFIGURE_DEPENDS parts/*.cpp)
 detddp_add_target(bench_parts SOURCES ${parts} LIBRARIES detddp_internals bench_steps)
 detddp_compile_by_folder(bench_parts)
 detddp_add_target(bench_steps STATIC SOURCES train/steps.cpp train/workloads.cpp LIBRARIES example_parts)
-detddp_add_target(bench_train SOURCES train/main.cpp LIBRARIES bench_steps)
+detddp_add_target(bench_train SOURCES train/main.cpp LIBRARIES bench_steps detddp_internals)
 set(targets bench_parts bench_steps bench_train)
 
 if(DETDDP_CUDA)

@@ -12,12 +12,18 @@ import matplotlib.pyplot as plt
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = ROOT / "build" / "bin"
-WORKLOADS = ["mlp", "cnn", "gpt"]
+WORKLOADS = ["mlp", "cnn", "gpt", "resnet18", "gpt2"]
 # Otherwise glibc hands large blocks back to the system, and every step faults them in again.
 KEEP_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     "MALLOC_TOP_PAD_": str(64 << 20),
+}
+# For LibTorch's kernels, oneDNN and MKL. bench_train holds detddp's own to the first.
+ONLY_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 
 TWO_PROCESSES = [str(BIN / "detddp"), "run", "-n", "2", "--"]
@@ -29,6 +35,7 @@ PROCESSES = "detddp, 2 processes"
 PORTABLE = "detddp Portable, 2 threads"
 DDP = "Python DDP, 2 processes"
 SINGLE = "Python, 2 intra-op threads"
+APART = "Python, 2 processes that never communicate"
 LIBTORCH = "LibTorch, 2 intra-op threads"
 EIGHT = "detddp, 8 replicas on 2 threads"
 ACCUMULATION = "LibTorch, 8 accumulated shards"
@@ -39,7 +46,7 @@ COMMANDS = {
     SINGLE: [*PYTHON, "single"],
     PORTABLE: [*OURS, "--portable"],
     LIBTORCH: [*OURS, "--plain"],
-    "Python, 2 processes that never communicate": [*TWO_PROCESSES, *PYTHON, "apart"],
+    APART: [*TWO_PROCESSES, *PYTHON, "apart"],
     EIGHT: [*OURS, "--replicas", "8"],
     ACCUMULATION: [*OURS, "--plain", "--replicas", "8"],
 }
@@ -50,6 +57,8 @@ RATIOS = {
     "2 processes / Python DDP": (PROCESSES, [DDP]),
     "8 replicas / 8 accumulated shards": (EIGHT, [ACCUMULATION]),
     "Portable / Standard": (PORTABLE, [THREADS]),
+    "Portable / Python DDP": (PORTABLE, [DDP]),
+    "Never communicating / Python DDP": (APART, [DDP]),
 }
 
 # By trainer: for each round, the samples/s of each workload.
@@ -76,17 +85,21 @@ def medians(rounds: list[list[float]]) -> list[float]:
     return [median(rates) for rates in zip(*rounds, strict=True)]
 
 
+def rounded(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:#.3g}"
+
+
 def tables(results: Rounds) -> str:
     def row(*cells: str) -> str:
         return f"| {' | '.join(cells)} |"
 
     def summary(rates: tuple[float, ...]) -> str:
-        return f"{median(rates):,.0f} ± {50 * (max(rates) - min(rates)) / median(rates):.0f}%"
+        return f"{rounded(median(rates))} ± {50 * (max(rates) - min(rates)) / median(rates):.0f}%"
 
-    lines = [row("Samples/s", *WORKLOADS), row(*["---"] * 4)]
+    lines = [row("Samples/s", *WORKLOADS), row(*["---"] * (len(WORKLOADS) + 1))]
     for name in sorted(results, key=lambda name: not name.startswith("detddp")):
         lines.append(row(name, *map(summary, zip(*results[name], strict=True))))
-    lines += ["", row("Ratio", *WORKLOADS, "Geometric mean"), row(*["---"] * 5)]
+    lines += ["", row("Ratio", *WORKLOADS, "Geometric mean"), row(*["---"] * (len(WORKLOADS) + 2))]
     for label, (ours, peers) in RATIOS.items():
         best = map(max, zip(*(medians(results[peer]) for peer in peers), strict=True))
         ratios = [own / other for own, other in zip(medians(results[ours]), best, strict=True)]
@@ -97,10 +110,10 @@ def tables(results: Rounds) -> str:
 def draw(results: Rounds, file: Path) -> None:
     names = [LIBTORCH, SINGLE, DDP, PROCESSES, THREADS, PORTABLE]
     colours = ["#1f6fb2" if name.startswith("detddp") else "#a0a0a0" for name in names]
-    figure, panels = plt.subplots(1, 3, figsize=(9, 2.6), sharey=True, layout="constrained")
+    figure, panels = plt.subplots(1, len(WORKLOADS), figsize=(11, 2.6), sharey=True, layout="constrained")
     for index, panel in enumerate(panels):
         rates = [medians(results[name])[index] for name in names]
-        panel.bar_label(panel.barh(names, rates, color=colours), fmt="{:,.0f}", padding=3)
+        panel.bar_label(panel.barh(names, rates, color=colours), fmt=rounded, padding=3)
         panel.set(title=f"{WORKLOADS[index]}, samples/s", xticks=[], xlim=(0, 1.35 * max(rates)))
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(file, dpi=100)
@@ -115,9 +128,10 @@ def write_docs(results: Rounds) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2, help="for each measurement")
     parser.add_argument("--default-malloc", action="store_true", help="leave the allocator alone")
+    parser.add_argument("--avx2", action="store_true", help="keep both sides off AVX-512")
     parser.add_argument("--no-docs", action="store_true", help="leave docs/ alone")
     options = parser.parse_args()
 
@@ -126,6 +140,7 @@ def main() -> None:
         sys.exit("The comparison needs two cores and at least one round.")
     os.sched_setaffinity(0, cores)
     os.environ.update({} if options.default_malloc else KEEP_MEMORY)
+    os.environ.update(ONLY_AVX2 if options.avx2 else {})
 
     results: Rounds = {name: [] for name in COMMANDS}
     for number in range(options.rounds):

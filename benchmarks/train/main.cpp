@@ -2,10 +2,12 @@
 
 #include <detddp/detddp.h>
 #include <fmt/format.h>
+#include <hwy/targets.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "support/variables.h"
 #include "timing.h"
 #include "train/steps.h"
 
@@ -94,6 +96,10 @@ int main(int argc, char** argv) try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (detddp::detail::variable("ATEN_CPU_CAPABILITY") == "avx2") {
+    // Better targets have lower bits.
+    hwy::DisableTargets(HWY_AVX2 - 1);
   }
   (settings.plain ? bench::measure_plain : bench::measure_detddp)(settings);
 } catch (const std::exception& error) {
