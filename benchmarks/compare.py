@@ -89,17 +89,22 @@ def rounded(rate: float) -> str:
     return f"{rate:,.0f}" if rate >= 100 else f"{rate:#.3g}"
 
 
-def tables(results: Rounds) -> str:
-    def row(*cells: str) -> str:
-        return f"| {' | '.join(cells)} |"
+def row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
 
+
+def throughput_table(results: Rounds) -> str:
     def summary(rates: tuple[float, ...]) -> str:
         return f"{rounded(median(rates))} ± {50 * (max(rates) - min(rates)) / median(rates):.0f}%"
 
     lines = [row("Samples/s", *WORKLOADS), row(*["---"] * (len(WORKLOADS) + 1))]
     for name in sorted(results, key=lambda name: not name.startswith("detddp")):
         lines.append(row(name, *map(summary, zip(*results[name], strict=True))))
-    lines += ["", row("Ratio", *WORKLOADS, "Geometric mean"), row(*["---"] * (len(WORKLOADS) + 2))]
+    return "\n".join(lines)
+
+
+def ratio_table(results: Rounds) -> str:
+    lines = [row("Ratio", *WORKLOADS, "Geometric mean"), row(*["---"] * (len(WORKLOADS) + 2))]
     for label, (ours, peers) in RATIOS.items():
         best = map(max, zip(*(medians(results[peer]) for peer in peers), strict=True))
         ratios = [own / other for own, other in zip(medians(results[ours]), best, strict=True)]
@@ -119,11 +124,10 @@ def draw(results: Rounds, file: Path) -> None:
     figure.savefig(file, dpi=100)
 
 
-def write_docs(results: Rounds) -> None:
+def replace_in_docs(marker: str, text: str) -> None:
     page = ROOT / "docs" / "performance.md"
-    before, _, after = page.read_text().split("<!-- measured -->")
-    page.write_text("<!-- measured -->".join([before, f"\n{tables(results)}\n", after]))
-    draw(results, ROOT / "docs" / "throughput.png")
+    before, _, after = page.read_text().split(marker)
+    page.write_text(marker.join([before, f"\n{text}\n", after]))
 
 
 def main() -> None:
@@ -147,9 +151,15 @@ def main() -> None:
         print(f"Round {number + 1} of {options.rounds}", file=sys.stderr)
         for name, command in COMMANDS.items():
             results[name].append(measure(command, options.seconds))
-    print(tables(results))
-    if not options.no_docs:
-        write_docs(results)
+    tables = f"{throughput_table(results)}\n\n{ratio_table(results)}"
+    print(tables)
+    if options.no_docs:
+        return
+    if options.avx2:
+        replace_in_docs("<!-- measured on AVX2 -->", ratio_table(results))
+    else:
+        replace_in_docs("<!-- measured -->", tables)
+        draw(results, ROOT / "docs" / "throughput.png")
 
 
 if __name__ == "__main__":
