@@ -27,7 +27,8 @@ std::vector<at::Tensor> all_gather(const Job& job, at::TensorList values);
 /// A copy of the `value` of the process that computes `rank`. The others' is ignored.
 at::Tensor broadcast(const Job& job, const at::Tensor& value, std::int64_t rank = 0);
 
-/// Returns once every process has called it.
+/// Returns once every process has called it. On GPUs it also waits for the gradients of earlier
+/// steps, and throws their fault, so call it before you export weights by your own means.
 void barrier(const Job& job);
 
 }  // namespace detddp

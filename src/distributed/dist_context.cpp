@@ -105,8 +105,8 @@ std::string DistContext::leave_steady_job(const std::string& message) {
   return reason;
 }
 
-void DistContext::finish_steady_steps() {
-  if (std::exchange(is_steady_, false)) {
+void DistContext::finish_transfers() {
+  if (uses_nccl() && !is_closed_) {
     synchronize();
     // An abort would drop the bytes that NCCL's proxy thread has yet to put on the network.
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
@@ -143,6 +143,7 @@ void DistContext::join_streams() const {
 
 void DistContext::close(const std::string& reason) noexcept {
   is_steady_ = false;
+  is_closed_ = true;
   stop_watchdog();
   if (gpu_transport_) {
     gpu_transport_->close(reason);

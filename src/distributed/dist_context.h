@@ -73,8 +73,8 @@ class DistContext {
   /// For a failure that only this process knows of, while the others have gone on. Closes the
   /// connections, and returns `message` with that consequence and the remedy.
   std::string leave_steady_job(const std::string& message);
-  /// Before the job's end: lets the last steady step finish, here and in the other processes.
-  void finish_steady_steps();
+  /// Before the job's end: lets NCCL's work finish, here and in the other processes.
+  void finish_transfers();
 
   /// Ends all connections. Whoever still waits for this process fails with `reason`.
   void close(const std::string& reason) noexcept;
@@ -97,6 +97,7 @@ class DistContext {
   std::unique_ptr<NcclTransport> gpu_transport_;
   std::shared_ptr<Watchdog> watchdog_;
   bool is_steady_ = false;
+  bool is_closed_ = false;
 };
 
 }  // namespace detddp::detail

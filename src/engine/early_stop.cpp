@@ -61,7 +61,7 @@ void stop_if_asked(const ReplicatedModule& module) {
   if (trace != nullptr) {
     trace->mark_stopped();
   }
-  runtime.dist().finish_steady_steps();
+  runtime.dist().finish_transfers();
   runtime.process_group().agree({"DETDDP_STOP_AFTER"});
   if (runtime.process_group().process() == 0) {
     std::cerr << concat("detddp: stopping after ", *limit, " steps, as DETDDP_STOP_AFTER asks\n");

@@ -197,6 +197,7 @@ at::Tensor broadcast(const Job& job, const at::Tensor& value, std::int64_t rank)
 void barrier(const Job& job) {
   Runtime& state = *Runtime::of(job);
   state.check_caller("barrier");
+  state.dist().synchronize();
   state.process_group().agree(state.fingerprint("barrier"));
 }
 

@@ -86,7 +86,7 @@ Job::Job(const JobOptions& options) {
 
 Job::~Job() {
   try {
-    state_->dist().finish_steady_steps();
+    state_->dist().finish_transfers();
   } catch (const std::exception& error) {
     std::cerr << "detddp: " << error.what() << '\n';
   }

@@ -1,5 +1,6 @@
 // Steady steps, on simulated GPUs in several processes, beside the same steps in lockstep.
 
+#include <future>
 #include <thread>
 
 #include "device/gpu_test.h"
@@ -267,6 +268,28 @@ TEST_F(SimulatedSteady, InLockstepALoopCanCatchThatFaultAndGoOn) {
     ddp.forward_backward(batch, kClassify);
   }
   EXPECT_EQ(ddp.steps(), kSteps);
+}
+
+TEST_F(SimulatedSteady, ABarrierAndTheJobsEndWaitForGradientsThatStillTravel) {
+  if (!in_processes(2)) {
+    return;
+  }
+  FileNccl& nccl = Simulator::instance().nccl();
+  for (const bool ends : {false, true}) {
+    std::optional<Job> job(std::in_place, on_four_gpus());
+    DetDDP ddp(*job, plain_net);
+    nccl.streams_hang = true;
+    ddp.forward(random_examples(21).data.to(job->device())).sum().backward();
+    auto open_at_arrival = std::async(std::launch::async, [&] {
+      std::this_thread::sleep_for(500ms);
+      const std::int64_t open = nccl.open_communicators;
+      nccl.streams_hang = false;
+      return open;
+    });
+    ends ? job.reset() : barrier(*job);
+    EXPECT_FALSE(nccl.streams_hang);
+    EXPECT_EQ(open_at_arrival.get(), 1);
+  }
 }
 
 TEST_F(SimulatedSteady, TheWatchdogEndsAHangThatNoHostWaitsFor) {
