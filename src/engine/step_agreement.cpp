@@ -59,7 +59,12 @@ CollectiveFingerprint StepAgreement::fingerprint(ReplicatedModule& module,
       concat(options.what, options.gradients ? "" : " without gradients", " of model \"",
              module.name(), "\" at step ", steps, ", on ", options.shape.size,
              " samples, with trainable parameters ", buckets));
-  call.weights = runtime_->dist().is_steady() ? 0 : module.originals()->spot_check(steps);
+  if (runtime_->dist().is_steady()) {
+    // The loader has not compared these, and the weights' spots travel in the reports.
+    call.what += concat(", in batch ", options.shape.index, " of epoch ", options.shape.epoch);
+  } else {
+    call.weights = module.originals()->spot_check(steps);
+  }
   return call;
 }
 

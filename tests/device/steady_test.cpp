@@ -219,6 +219,8 @@ void expect_the_job_to_end(const std::string& fault, JobOptions options, Words w
         std::ranges::for_each(ddp.parameters(), [](auto weight) { weight.data().add_(1); });
       } else if (is_due && fault == "draws") {
         torch::rand({1});
+      } else if (is_due && fault == "skip") {
+        continue;
       }
       ddp.forward_backward(batch, [&](auto& replica, const Example& shard) {
         TORCH_CHECK(!is_due || fault != "callback" || replica.rank() != 5, "planted");
@@ -246,6 +248,7 @@ TEST_F(SimulatedSteady, AFaultInOneProcessEndsTheJobInAllWithItsCause) {
   expect_the_job_to_end("metric", on_four_gpus(), {"process 1 had far larger metrics", "lockstep"});
   expect_the_job_to_end("weights", on_four_gpus(), {"process 1 has other weights"});
   expect_the_job_to_end("draws", on_four_gpus(), {"process 1 took", "main random stream"});
+  expect_the_job_to_end("skip", on_four_gpus(), {"batch 6 of epoch 0", "batch 5 of epoch 0"});
 }
 
 TEST_F(SimulatedSteady, InLockstepALoopCanCatchThatFaultAndGoOn) {
