@@ -10,6 +10,7 @@
 // another form, waits for them after all. If that is so in every process, they end the step in
 // lockstep. If not, the others have committed it, and the watchdog ends the job.
 
+#include <exception>
 #include <string>
 
 #include "engine/reducer_set.h"
@@ -21,6 +22,10 @@ class StepAgreement {
  public:
   /// Decides whether the step is steady, before any replica runs.
   explicit StepAgreement(Step& step);
+  /// Ends the job if an exception leaves a steady step, whose transfers may then be half done.
+  ~StepAgreement();
+  StepAgreement(const StepAgreement&) = delete;
+  StepAgreement& operator=(const StepAgreement&) = delete;
 
   /// Before the first bucket. Throws `Error` if another process is making another call.
   void begin() const;
@@ -47,6 +52,7 @@ class StepAgreement {
   SteadyState* history_ = nullptr;
   /// Null unless this one is.
   const StepForm* form_ = nullptr;
+  int outer_exceptions_ = std::uncaught_exceptions();
 };
 
 }  // namespace detddp::detail

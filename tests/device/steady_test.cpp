@@ -251,6 +251,27 @@ TEST_F(SimulatedSteady, AFaultInOneProcessEndsTheJobInAllWithItsCause) {
   expect_the_job_to_end("skip", on_four_gpus(), {"batch 6 of epoch 0", "batch 5 of epoch 0"});
 }
 
+TEST_F(SimulatedSteady, SoDoesAnErrorFromOutsideTheReplicas) {
+  if (!in_processes(2)) {
+    return;
+  }
+  const Job job(on_four_gpus());
+  DetDDP ddp(job, plain_net);
+  const auto [data, target] = random_examples(21);
+  const auto batch = scatter(job, data, target);
+  const auto step = [&](std::int64_t size) {
+    ddp.forward_backward(batch, [&](auto& replica, const Example& shard) {
+      replica.record("uneven", torch::zeros({size}));
+      return Loss::sum(kClassify(replica, shard), 1);
+    });
+  };
+  for (int count = 0; count < kSteadyStep; ++count) {
+    step(2);
+  }
+  EXPECT_TRUE(refused([&] { step(2 + job.process()); }, {"uneven"}));
+  EXPECT_TRUE(refused([&] { barrier(job); }, {"threw the error", "lockstep"}));
+}
+
 TEST_F(SimulatedSteady, InLockstepALoopCanCatchThatFaultAndGoOn) {
   if (!in_processes(2)) {
     return;
