@@ -7,8 +7,10 @@
 #include <ATen/ops/from_blob.h>
 
 #include <array>
+#include <functional>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "support/error.h"
@@ -20,11 +22,13 @@ using std::chrono::milliseconds;
 using Clock = std::chrono::steady_clock;
 using Work = c10::intrusive_ptr<c10d::Work>;
 using CloseReason = std::array<char, 512>;
+using Note = std::array<char, 512>;
 
 constexpr int kDataTag = 0;
 constexpr int kCloseTag = 1;
 // Nothing is ever sent under it.
 constexpr int kProbeTag = 2;
+constexpr int kNoteTag = 3;
 
 // Gloo closes every connection when a wait times out.
 bool completes(const Work& work, milliseconds timeout) noexcept {
@@ -34,6 +38,54 @@ bool completes(const Work& work, milliseconds timeout) noexcept {
     return false;
   }
 }
+
+// A thread that keeps the latest note, since Gloo cannot ask whether one has come.
+class NoteListener {
+ public:
+  /// `receive` posts a receive into its argument.
+  void start(std::function<Work(std::span<std::byte>)> receive) {
+    thread_ = std::thread([this, post = std::move(receive)] {
+      std::unique_lock lock(mutex_);
+      while (!stopped_) {
+        const Work work = awaited_ = post(std::as_writable_bytes(std::span(incoming_)));
+        lock.unlock();
+        if (!completes(work, std::chrono::years(10))) {
+          return;
+        }
+        lock.lock();
+        last_.assign(incoming_.begin(), incoming_.end());
+      }
+    });
+  }
+
+  std::string last() {
+    const std::scoped_lock lock(mutex_);
+    return last_;
+  }
+
+  void stop() {
+    if (!thread_.joinable()) {
+      return;
+    }
+    {
+      const std::scoped_lock lock(mutex_);
+      stopped_ = true;
+      if (awaited_) {
+        awaited_->abort();
+      }
+    }
+    thread_.join();
+    awaited_.reset();
+  }
+
+ private:
+  std::mutex mutex_;
+  bool stopped_ = false;
+  Note incoming_{};
+  Work awaited_;
+  std::string last_;
+  std::thread thread_;
+};
 
 class BackendTransport final : public Transport {
  public:
@@ -99,8 +151,30 @@ class BackendTransport final : public Transport {
     for (Peer& peer : peers_) {
       completes(std::exchange(peer.close_received, {}), milliseconds{1});
     }
+    listener_.stop();
+    note_sent_.reset();
     backend_.reset();
   }
+
+  void listen_for_notes() override {
+    listener_.start([this](std::span<std::byte> bytes) {
+      return post(Receive{(process() + processes() - 1) % processes(), bytes}, kNoteTag);
+    });
+  }
+
+  // A failure shows in the exchange that follows.
+  void send_note(std::string_view note) override {
+    if (closed_) {
+      return;
+    }
+    completes(note_sent_, timeout_);
+    own_note_ = {};
+    note.copy(own_note_.data(), own_note_.size());
+    note_sent_ =
+        post(Send{(process() + 1) % processes(), std::as_bytes(std::span(own_note_))}, kNoteTag);
+  }
+
+  std::string last_note() override { return listener_.last(); }
 
   std::optional<std::string> find_lost_process() override {
     const std::scoped_lock lock(mutex_);
@@ -159,6 +233,9 @@ class BackendTransport final : public Transport {
   std::byte probed_{};
   std::vector<Peer> peers_;
   CloseReason own_close_reason_{};
+  NoteListener listener_;
+  Note own_note_{};
+  Work note_sent_;
   c10::intrusive_ptr<c10d::Backend> backend_;
   std::optional<std::string> closed_;
 };

@@ -30,6 +30,7 @@ DistContext::DistContext(ProcessGroup group, Topology topology, std::vector<c10:
   }
   std::ranges::transform(devices_, std::back_inserter(streams_), side_stream);
   if (!group_.alone()) {
+    group_.allow_skipping();
     subgroups_ = plan_subgroups(topology_, group_.process(), hosts);
     gpu_transport_ =
         std::make_unique<NcclTransport>(accelerator()->nccl(), group_, streams_.front(), timeout);

@@ -13,7 +13,7 @@ NcclTransport::NcclTransport(Nccl& nccl, ProcessGroup& hosts, c10::Stream stream
                              std::chrono::milliseconds timeout)
     : Transport(hosts.process(), hosts.processes()),
       nccl_(&nccl),
-      hosts_(&hosts.transport()),
+      hosts_(&hosts),
       stream_(stream),
       timeout_(timeout) {
   attempt([&] {
@@ -91,13 +91,14 @@ void NcclTransport::check_progress(Clock::time_point since) {
       fail("another GPU did not answer in time; every process must make the same calls, and if ",
            "it is only slow, raise DETDDP_TIMEOUT");
     }
+    hosts_->check_skipped_calls();
     // A process that has ended in good order may be a moment ahead.
     if (lost_process_ && now - std::max(since, lost_process_->second) > 1s) {
       fail(lost_process_->first);
     }
     if (!lost_process_ && now - since > patience_) {
       patience_ *= 2;
-      if (auto reason = hosts_->find_lost_process()) {
+      if (auto reason = hosts_->transport().find_lost_process()) {
         lost_process_.emplace(std::move(*reason), now);
       }
     }

@@ -41,7 +41,7 @@ class NcclTransport final : public Transport {
   void attempt(c10::function_ref<void()> work);
 
   Nccl* nccl_;
-  Transport* hosts_;
+  ProcessGroup* hosts_;
   c10::Stream stream_;
   std::chrono::milliseconds timeout_;
 

@@ -11,6 +11,8 @@
 namespace detddp::detail {
 namespace {
 
+constexpr const char* kSameCalls = "; every process must make the same calls in the same order";
+
 // Every collective opens with one of these to every peer. Its size is fixed, so processes that
 // are at different calls still pair up their transfers, and can tell. Short payloads ride along.
 struct Frame {
@@ -39,7 +41,7 @@ void check_frames(std::span<const Frame> frames) {
   for (std::size_t peer = 1; peer < frames.size(); ++peer) {
     if (frames[peer].call_hash != first.call_hash) {
       fail("process ", peer, " is at [", frames[peer].what.data(), "], but process 0 is at [",
-           first.what.data(), "]; every process must make the same calls in the same order");
+           first.what.data(), "]", kSameCalls);
     }
   }
   for (std::size_t peer = 1; peer < frames.size(); ++peer) {
@@ -84,6 +86,7 @@ std::vector<std::string> ProcessGroup::all_gather(const CollectiveFingerprint& c
     return payloads;
   }
 
+  note_begin(call);
   std::vector<Frame> frames(processes());
   frames[process()] = make_frame(call, payload);
   Transfers transfers;
@@ -145,6 +148,43 @@ void ProcessGroup::broadcast(std::span<std::byte> bytes, std::int64_t root) {
       transport_->exchange(
           {.receives = {{(process() - served + processes()) % processes(), bytes}}});
     }
+  }
+}
+
+void ProcessGroup::allow_skipping() {
+  calls_ = std::make_unique<Calls>();
+  transport_->listen_for_notes();
+}
+
+void ProcessGroup::skip(const CollectiveFingerprint& call) {
+  const std::scoped_lock lock(calls_->mutex);
+  ++calls_->skipped;
+  calls_->last_skipped = call.what;
+}
+
+void ProcessGroup::note_begin(const CollectiveFingerprint& call) {
+  if (calls_) {
+    WireWriter note;
+    {
+      const std::scoped_lock lock(calls_->mutex);
+      note.integer(++calls_->begun).integer(calls_->skipped);
+    }
+    transport_->send_note(note.text(call.what.substr(0, sizeof(Frame::what))).bytes());
+  }
+}
+
+void ProcessGroup::check_skipped_calls() const {
+  const std::string note = calls_ ? transport_->last_note() : "";
+  if (note.empty()) {
+    return;
+  }
+  WireReader reader(note);
+  const std::int64_t begun = reader.integer();
+  const std::int64_t skipped = reader.integer();
+  const std::scoped_lock lock(calls_->mutex);
+  if (begun > calls_->begun && skipped < calls_->skipped) {
+    fail("process ", (process() + processes() - 1) % processes(), " is at [", reader.text(),
+         "], but process ", process(), " is at [", calls_->last_skipped, "]", kSameCalls);
   }
 }
 

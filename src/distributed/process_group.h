@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -47,10 +48,29 @@ class ProcessGroup {
   /// It relies on an earlier call to have agreed on the size.
   void broadcast(std::span<std::byte> bytes, std::int64_t root);
 
+  /// Every process calls it, before any calls `skip`.
+  void allow_skipping();
+  /// In place of `agree`, for a call that does not wait for the other processes.
+  void skip(const CollectiveFingerprint& call);
+  /// Throws `Error` if the previous process waits in a collective where this one skipped, so that
+  /// each would wait for the other until the timeout. Any thread may call it.
+  void check_skipped_calls() const;
+
   void close(const std::string& reason) noexcept;
 
  private:
+  struct Calls {
+    std::mutex mutex;
+    std::int64_t begun = 0;
+    std::int64_t skipped = 0;
+    std::string last_skipped;
+  };
+
+  void note_begin(const CollectiveFingerprint& call);
+
   std::unique_ptr<Transport> transport_;
+  /// Null unless skipping is allowed.
+  std::unique_ptr<Calls> calls_;
 };
 
 }  // namespace detddp::detail

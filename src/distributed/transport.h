@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace detddp::detail {
@@ -50,6 +51,13 @@ class Transport {
   /// Why a process has gone, if one has. It does not wait, and any thread may call it, but seldom:
   /// each call keeps a little memory.
   virtual std::optional<std::string> find_lost_process() { return std::nullopt; }
+
+  // Notes reach a process whatever it is doing. Each goes to the next process, in a ring.
+  virtual void listen_for_notes() {}
+  /// Of at most 512 bytes. An exchange with the next process must come between two.
+  virtual void send_note(std::string_view /*note*/) {}
+  /// Padded with zeros, or empty if none has come. Any thread may call it.
+  virtual std::string last_note() { return {}; }
 
   std::uint64_t bytes_sent() const { return bytes_sent_; }
   /// The exchanges so far that were not empty.

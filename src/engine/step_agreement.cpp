@@ -78,6 +78,8 @@ CollectiveFingerprint StepAgreement::fingerprint(ReplicatedModule& module,
 void StepAgreement::begin() const {
   if (form_ == nullptr) {
     runtime_->process_group().agree(call_);
+  } else {
+    runtime_->process_group().skip(call_);
   }
 }
 

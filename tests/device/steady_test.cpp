@@ -201,7 +201,7 @@ struct FailingData : torch::data::Dataset<FailingData> {
   bool fails;
 };
 
-// The fault comes in a steady step of process 1, which has the ranks 4 to 6.
+// The fault comes in a steady step of process 1, which of two has the ranks 4 to 6.
 void expect_the_job_to_end(const std::string& fault, JobOptions options, Words words) {
   SCOPED_TRACE(fault);
   const ScratchFolder folder;
@@ -221,6 +221,10 @@ void expect_the_job_to_end(const std::string& fault, JobOptions options, Words w
         torch::rand({1});
       } else if (is_due && fault == "skip") {
         continue;
+      } else if (is_due && fault == "barrier") {
+        barrier(job);
+      } else if (is_due && fault == "frozen") {
+        ddp.parameters().back().requires_grad_(false);
       }
       ddp.forward_backward(batch, [&](auto& replica, const Example& shard) {
         TORCH_CHECK(!is_due || fault != "callback" || replica.rank() != 5, "planted");
@@ -249,6 +253,15 @@ TEST_F(SimulatedSteady, AFaultInOneProcessEndsTheJobInAllWithItsCause) {
   expect_the_job_to_end("weights", on_four_gpus(), {"process 1 has other weights"});
   expect_the_job_to_end("draws", on_four_gpus(), {"process 1 took", "main random stream"});
   expect_the_job_to_end("skip", on_four_gpus(), {"batch 6 of epoch 0", "batch 5 of epoch 0"});
+}
+
+TEST_F(SimulatedSteady, SoDoesAnotherCallInOneProcess) {
+  if (!in_processes(3)) {
+    return;
+  }
+  expect_the_job_to_end("barrier", on_four_gpus(),
+                        {"process 1 is at [barrier]", "process 2 is at [DetDDP::forward_backward"});
+  expect_the_job_to_end("frozen", on_four_gpus(), {"process 1 is at", "the same calls"});
 }
 
 TEST_F(SimulatedSteady, SoDoesAnErrorFromOutsideTheReplicas) {
