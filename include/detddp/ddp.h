@@ -59,7 +59,7 @@ class DetDDP : public DetDDPBase {
 
   /// Calls `loss_of(replica, shard)` for each non-empty shard, runs backward, and adds the global
   /// batch's gradient to `.grad`. Returns the global batch's loss as a float64 scalar on the
-  /// CPU. The host waits for a GPU only when an operator, such as `item`, first uses that.
+  /// CPU. The host waits for a GPU only when that is first used, as by `item`.
   ///
   /// `loss_of` returns the mean over its shard's samples, or a `Loss` with a count of its own.
   /// With grad mode off, only the loss is computed. It may also return a tuple of that and tensors

@@ -6,8 +6,7 @@
 
 namespace detddp::detail {
 
-/// A float64 scalar on the CPU, which gets its value when an operator, such as `item`, first uses
-/// it. Until then its memory holds NaN.
+/// A float64 scalar on the CPU, which gets its value when it is first used.
 at::Tensor lazy_scalar(Lazy<double> value);
 
 }  // namespace detddp::detail

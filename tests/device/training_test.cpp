@@ -249,7 +249,12 @@ TEST_F(SimulatedTraining, TheHostReadsTheLossAndMetricsOnlyWhenAsked) {
     EXPECT_EQ(reads, 2 * reads_of_each);
     const std::string result = digest({sum, torch::stack(losses), ddp.metrics().sum("inputs")});
     EXPECT_EQ(reads, 8 * reads_of_each);
-    return result + detail::concat(losses[2], losses[3].item<double>());
+    at::Tensor loaded;
+    std::stringstream file;
+    torch::save(step(), file);
+    torch::load(loaded, file);
+    return result + detail::concat(losses[2], losses[3].item<double>(), loaded,
+                                   *step().template const_data_ptr<double>());
   };
   for (const BatchNormPolicy policy : kAllPolicies) {
     EXPECT_EQ(train(on_gpus(7, {0, 1, 2}).batchnorm(policy), 1),
