@@ -68,14 +68,14 @@ class GpuCheck(unittest.TestCase):
 
     def test_a_sound_card_passes_and_the_report_has_its_facts(self):
         outcome = self.check("--only", "tests,digests,sanitizer,speed")
-        self.expect(outcome, 0, "12 passed, 0 failed, 1 skipped", "Not run: epochs, null")
+        self.expect(outcome, 0, "14 passed, 0 failed, 1 skipped", "Not run: epochs, null")
         self.expect(outcome, 0, "Stand-in card", "LibTorch: 2.99", "aa on one GPU", "ratio 1.50")
         self.assertIn("--gtest_filter", (self.folder / "out/tests.log").read_text())
 
     def test_parts_add_up_to_one_report_and_a_part_can_be_run_again(self):
         self.expect(self.check("--only", "tests", TESTS="0"), 1, "3 failed")
-        self.expect(self.check("--only", "speed"), 1, "4 passed, 3 failed")
-        self.expect(self.check("--only", "tests"), 0, "7 passed, 0 failed", "ratio 1.50")
+        self.expect(self.check("--only", "speed"), 1, "6 passed, 3 failed")
+        self.expect(self.check("--only", "tests"), 0, "9 passed, 0 failed", "ratio 1.50")
         self.assertIn("--plain", (self.folder / "out/speed.log").read_text())
 
     def test_each_wrong_digest_fails_and_later_checks_still_run(self):
