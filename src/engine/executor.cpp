@@ -99,32 +99,23 @@ StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, C
   }
   Step step(module, options);
   SharedWrites shared_writes;
-  const std::vector<Worker>& workers = step.workers();
   const StepAgreement agreement(step);
   ReducerSet reducers(runtime_->dist(), step.reducers_of(module));
 
-  // 2. Run the replicas, and all-reduce the buckets. One more thread does that while backward goes
-  //    on, unless the replicas need the transport for collectives of their own.
-  const bool overlaps = !runtime_->dist().is_single_device() && step.group() == nullptr;
-  if (!overlaps) {
-    agreement.begin();
-  }
-  runtime_->workers().run(std::ssize(workers) + (overlaps ? 1 : 0), [&](std::int64_t thread) {
-    if (thread < std::ssize(workers)) {
-      run_worker(step, workers[thread], result.trace, callback,
-                 used_with || options.resumes ? nullptr : &shared_writes);
-    } else {
-      agreement.begin();
-      reducers.send_overlapped();
+  StepReport report = [&] {
+    try {
+      // 2. Run the replicas, and all-reduce the buckets that are ready.
+      run_workers(step, agreement, reducers, [&](const Worker& worker) {
+        run_worker(step, worker, result.trace, callback,
+                   used_with || options.resumes ? nullptr : &shared_writes);
+      });
+      // 3. All-reduce the last buckets and the reports, from which all learn of any failure.
+      return agreement.end(reducers, result.totals);
+    } catch (...) {
+      agreement.abandon(std::current_exception());
+      throw;
     }
-  });
-  agreement.check_collectives();
-  if (!overlaps) {
-    reducers.send_overlapped();
-  }
-
-  // 3. All-reduce the last buckets and the reports, from which every process learns of any failure.
-  StepReport report = agreement.end(reducers, result.totals);
+  }();
 
   // 4. Only now do all processes know which other modules were used, and can reduce those.
   for (const std::string& name : report.other_modules) {
@@ -137,6 +128,29 @@ StepResult Executor::run(ReplicatedModule& module, const StepOptions& options, C
   }
   collect_results(report, result);
   return result;
+}
+
+// One more thread all-reduces while backward goes on, unless the replicas need the transport for
+// collectives of their own.
+void Executor::run_workers(Step& step, const StepAgreement& agreement, ReducerSet& reducers,
+                           c10::function_ref<void(const Worker&)> run_one) const {
+  const std::vector<Worker>& workers = step.workers();
+  const bool overlaps = !runtime_->dist().is_single_device() && step.group() == nullptr;
+  if (!overlaps) {
+    agreement.begin();
+  }
+  runtime_->workers().run(std::ssize(workers) + (overlaps ? 1 : 0), [&](std::int64_t thread) {
+    if (thread < std::ssize(workers)) {
+      run_one(workers[thread]);
+    } else {
+      agreement.begin();
+      reducers.send_overlapped();
+    }
+  });
+  agreement.check_collectives();
+  if (!overlaps) {
+    reducers.send_overlapped();
+  }
 }
 
 void Executor::run_worker(Step& step, const Worker& worker, const StepTrace& trace,

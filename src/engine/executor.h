@@ -22,6 +22,8 @@ class Executor {
   StepResult run(ReplicatedModule& module, const StepOptions& options, Callback callback);
 
  private:
+  void run_workers(Step& step, const StepAgreement& agreement, ReducerSet& reducers,
+                   c10::function_ref<void(const Worker&)> run_one) const;
   void run_worker(Step& step, const Worker& worker, const StepTrace& trace, Callback callback,
                   SharedWrites* shared_writes) const;
   void reduce_other_module(Step& step, const StepAgreement& agreement,

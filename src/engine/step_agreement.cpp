@@ -36,13 +36,6 @@ StepAgreement::StepAgreement(Step& step) : step_(&step), runtime_(&step.module()
   call_ = fingerprint(module, buckets);
 }
 
-StepAgreement::~StepAgreement() {
-  if (runtime_->dist().is_steady() && std::uncaught_exceptions() > outer_exceptions_) {
-    runtime_->dist().leave_steady_job(
-        concat("process ", runtime_->process_group().process(), " threw the error in its output"));
-  }
-}
-
 // It covers whatever decides the sizes of the buckets, which travel unchecked.
 std::string StepAgreement::digest_of_buckets(ReplicatedModule& module) const {
   Hasher buckets;
@@ -115,6 +108,13 @@ StepReport StepAgreement::end(ReducerSet& reducers, Totals& totals) const {
     return std::move(*report);
   }
   return end_in_lockstep(reducers, totals);
+}
+
+void StepAgreement::abandon(const std::exception_ptr& error) const {
+  if (runtime_->dist().is_steady()) {
+    runtime_->dist().leave_steady_job(
+        concat("process ", runtime_->process_group().process(), " failed: ", describe(error)));
+  }
 }
 
 // Returns nothing if no process had the agreed form.

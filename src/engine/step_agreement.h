@@ -22,10 +22,6 @@ class StepAgreement {
  public:
   /// Decides whether the step is steady, before any replica runs.
   explicit StepAgreement(Step& step);
-  /// Ends the job if an exception leaves a steady step, whose transfers may then be half done.
-  ~StepAgreement();
-  StepAgreement(const StepAgreement&) = delete;
-  StepAgreement& operator=(const StepAgreement&) = delete;
 
   /// Before the first bucket. Throws `Error` if another process is making another call.
   void begin() const;
@@ -34,6 +30,9 @@ class StepAgreement {
   /// Sends the last buckets and the reports. Returns the report of all workers, whose loss and
   /// metrics it has moved to `totals`. Throws `ReplicaError` if a replica has failed.
   StepReport end(ReducerSet& reducers, Totals& totals) const;
+  /// For an error that leaves the step. If that is steady, its transfers may be half done, so this
+  /// ends the job.
+  void abandon(const std::exception_ptr& error) const;
 
   /// For a module that joins the step after that.
   void begin(ReplicatedModule& other) const;
@@ -52,7 +51,6 @@ class StepAgreement {
   SteadyState* history_ = nullptr;
   /// Null unless this one is.
   const StepForm* form_ = nullptr;
-  int outer_exceptions_ = std::uncaught_exceptions();
 };
 
 }  // namespace detddp::detail

@@ -282,7 +282,7 @@ TEST_F(SimulatedSteady, SoDoesAnErrorFromOutsideTheReplicas) {
     step(2);
   }
   EXPECT_TRUE(refused([&] { step(2 + job.process()); }, {"uneven"}));
-  EXPECT_TRUE(refused([&] { barrier(job); }, {"threw the error", "lockstep"}));
+  EXPECT_TRUE(refused([&] { barrier(job); }, {"uneven", "lockstep"}));
 }
 
 TEST_F(SimulatedSteady, InLockstepALoopCanCatchThatFaultAndGoOn) {
