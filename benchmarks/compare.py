@@ -115,7 +115,9 @@ def ratio_table(results: Rounds) -> str:
 def draw(results: Rounds, file: Path) -> None:
     names = [LIBTORCH, SINGLE, DDP, PROCESSES, THREADS, PORTABLE]
     colours = ["#1f6fb2" if name.startswith("detddp") else "#a0a0a0" for name in names]
-    figure, panels = plt.subplots(1, len(WORKLOADS), figsize=(11, 2.6), sharey=True, layout="constrained")
+    figure, panels = plt.subplots(
+        1, len(WORKLOADS), figsize=(11, 2.6), sharey=True, layout="constrained"
+    )
     for index, panel in enumerate(panels):
         rates = [medians(results[name])[index] for name in names]
         panel.bar_label(panel.barh(names, rates, color=colours), fmt=rounded, padding=3)

@@ -1,6 +1,6 @@
 """A cost model of a step on hosts of eight H100s, beside DDP's ring. No GPU has checked it.
 
-Its rounds are those that `./dev gpu-counts` counts. Each takes a latency, and its bytes over a link.
+Its rounds are those of `./dev gpu-counts`. Each takes a latency, and its bytes over a link.
 """
 
 from collections.abc import Callable

@@ -38,7 +38,8 @@ BucketPlan::BucketPlan(std::vector<TensorSpec> all, std::int64_t bucket_bytes, b
       do {
         const Range part{begin, std::min(whole.end, begin + padded(capacity) - bucket.count)};
         bucket.segments.push_back({index, part});
-        if ((bucket.count += padded(part.size())) >= capacity) {
+        bucket.count += padded(part.size());
+        if (bucket.count >= capacity) {
           seal(type, bucket);
         }
         begin = part.end;

@@ -82,7 +82,8 @@ void ParameterBroadcast::refresh() {
     if (present.back() == sent_[index]) {
       continue;
     }
-    if ((bytes += aligned_size(original)) > kFlatCopyBytes) {
+    bytes += aligned_size(original);
+    if (bytes > kFlatCopyBytes) {
       send(std::exchange(changed, {}));
       bytes = aligned_size(original);
     }

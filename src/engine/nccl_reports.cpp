@@ -197,6 +197,7 @@ NcclReports::NcclReports(DistContext& dist, const StepForm& form, std::vector<St
                            .data();
 
   std::vector<CopyTask> tasks;
+  tasks.reserve(own.weight_spots.size());
   for (const auto& spot : own.weight_spots) {
     tasks.push_back(
         {spot.data(), own_row + (tasks.size() * ParameterSet::kSpotBytes), spot.size()});

@@ -83,7 +83,7 @@ Training train(const JobOptions& options, const Make& make, const LossOf& loss_o
 
 // Returns the steps.
 template <typename... Arguments>
-std::string expect_the_bits_of_lockstep(JobOptions options, const Arguments&... arguments) {
+std::string expect_the_bits_of_lockstep(const JobOptions& options, const Arguments&... arguments) {
   const Training steady = train(options, arguments...);
   const Training lockstep = train(JobOptions(options).lockstep(true), arguments...);
   EXPECT_EQ(steady.digest, lockstep.digest);
@@ -202,7 +202,7 @@ struct FailingData : torch::data::Dataset<FailingData> {
 };
 
 // The fault comes in a steady step of process 1, which of two has the ranks 4 to 6.
-void expect_the_job_to_end(const std::string& fault, JobOptions options, Words words) {
+void expect_the_job_to_end(const std::string& fault, const JobOptions& options, Words words) {
   SCOPED_TRACE(fault);
   const ScratchFolder folder;
   const Job job(options);
@@ -216,7 +216,7 @@ void expect_the_job_to_end(const std::string& fault, JobOptions options, Words w
     for (auto& batch : loader.epoch(0)) {
       const bool is_due = job.process() == 1 && batch.shape.index == kSteadyStep;
       if (is_due && fault == "weights") {
-        std::ranges::for_each(ddp.parameters(), [](auto weight) { weight.data().add_(1); });
+        std::ranges::for_each(ddp.parameters(), [](const auto& weight) { weight.data().add_(1); });
       } else if (is_due && fault == "draws") {
         torch::rand({1});
       } else if (is_due && fault == "skip") {
