@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -13,11 +14,13 @@ import matplotlib.pyplot as plt
 ROOT = Path(__file__).resolve().parent.parent
 BIN = ROOT / "build" / "bin"
 WORKLOADS = ["mlp", "cnn", "gpt", "resnet18", "gpt2"]
-# Otherwise glibc hands large blocks back to the system, and every step faults them in again.
+# The peers' best. Otherwise glibc hands large blocks back to the system, and every step faults
+# them in again, in small pages.
 KEEP_MEMORY = {
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
     "MALLOC_TOP_PAD_": str(64 << 20),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 # For LibTorch's kernels, oneDNN and MKL. bench_train holds detddp's own to the first.
 ONLY_AVX2 = {
@@ -39,14 +42,15 @@ APART = "Python, 2 processes that never communicate"
 LIBTORCH = "LibTorch, 2 intra-op threads"
 EIGHT = "detddp, 8 replicas on 2 threads"
 ACCUMULATION = "LibTorch, 8 accumulated shards"
+# In the order in which they run, so that most ratios are of neighbours.
 COMMANDS = {
+    PORTABLE: [*OURS, "--portable"],
     THREADS: OURS,
     DDP: [*TWO_PROCESSES, *PYTHON, "ddp"],
     PROCESSES: [*TWO_PROCESSES, *OURS],
-    SINGLE: [*PYTHON, "single"],
-    PORTABLE: [*OURS, "--portable"],
-    LIBTORCH: [*OURS, "--plain"],
     APART: [*TWO_PROCESSES, *PYTHON, "apart"],
+    SINGLE: [*PYTHON, "single"],
+    LIBTORCH: [*OURS, "--plain"],
     EIGHT: [*OURS, "--replicas", "8"],
     ACCUMULATION: [*OURS, "--plain", "--replicas", "8"],
 }
@@ -61,28 +65,23 @@ RATIOS = {
     "Never communicating / Python DDP": (APART, [DDP]),
 }
 
-# By trainer: for each round, the samples/s of each workload.
-Rounds = dict[str, list[list[float]]]
+# By trainer and workload: the samples/s of each round.
+Rounds = dict[tuple[str, str], list[float]]
 
 
-def measure(command: list[str], seconds: float) -> list[float]:
-    runs = [["--workload", workload] for workload in WORKLOADS] if OURS[0] in command else [[]]
-    output = ""
-    for flags in runs:
-        result = subprocess.run(
-            [*command, *flags, "--seconds", str(seconds)],
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        if result.returncode != 0:
-            sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")
-        output += result.stdout
-    return [float(rate) for rate in re.findall(r"^([0-9.]+) samples/s$", output, re.MULTILINE)]
+def measure(trainer: str, workload: str, seconds: float) -> float:
+    command = [*COMMANDS[trainer], "--workload", workload, "--seconds", str(seconds)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    rate = re.search(r"^([0-9.]+) samples/s$", result.stdout, re.MULTILINE)
+    if result.returncode != 0 or not rate:
+        sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")
+    return float(rate[1])
 
 
-def medians(rounds: list[list[float]]) -> list[float]:
-    return [median(rates) for rates in zip(*rounds, strict=True)]
+def ratio(results: Rounds, ours: str, peers: list[str], workload: str) -> float:
+    """Round by round, since a shared machine's speed drifts from one minute to the next."""
+    pairs = (zip(results[ours, workload], results[peer, workload], strict=True) for peer in peers)
+    return min(median(own / other for own, other in rounds) for rounds in pairs)
 
 
 def rounded(rate: float) -> str:
@@ -94,21 +93,20 @@ def row(*cells: str) -> str:
 
 
 def throughput_table(results: Rounds) -> str:
-    def summary(rates: tuple[float, ...]) -> str:
+    def summary(rates: list[float]) -> str:
         return f"{rounded(median(rates))} ± {50 * (max(rates) - min(rates)) / median(rates):.0f}%"
 
     lines = [row("Samples/s", *WORKLOADS), row(*["---"] * (len(WORKLOADS) + 1))]
-    for name in sorted(results, key=lambda name: not name.startswith("detddp")):
-        lines.append(row(name, *map(summary, zip(*results[name], strict=True))))
+    for name in sorted(COMMANDS, key=lambda name: not name.startswith("detddp")):
+        lines.append(row(name, *(summary(results[name, workload]) for workload in WORKLOADS)))
     return "\n".join(lines)
 
 
 def ratio_table(results: Rounds) -> str:
     lines = [row("Ratio", *WORKLOADS, "Geometric mean"), row(*["---"] * (len(WORKLOADS) + 2))]
     for label, (ours, peers) in RATIOS.items():
-        best = map(max, zip(*(medians(results[peer]) for peer in peers), strict=True))
-        ratios = [own / other for own, other in zip(medians(results[ours]), best, strict=True)]
-        lines.append(row(label, *(f"{ratio:.2f}" for ratio in [*ratios, geometric_mean(ratios)])))
+        ratios = [ratio(results, ours, peers, workload) for workload in WORKLOADS]
+        lines.append(row(label, *(f"{value:.2f}" for value in [*ratios, geometric_mean(ratios)])))
     return "\n".join(lines)
 
 
@@ -118,15 +116,16 @@ def draw(results: Rounds, file: Path) -> None:
     figure, panels = plt.subplots(
         1, len(WORKLOADS), figsize=(11, 2.6), sharey=True, layout="constrained"
     )
-    for index, panel in enumerate(panels):
-        rates = [medians(results[name])[index] for name in names]
+    for workload, panel in zip(WORKLOADS, panels, strict=True):
+        rates = [median(results[name, workload]) for name in names]
         panel.bar_label(panel.barh(names, rates, color=colours), fmt=rounded, padding=3)
-        panel.set(title=f"{WORKLOADS[index]}, samples/s", xticks=[], xlim=(0, 1.35 * max(rates)))
+        panel.set(title=f"{workload}, samples/s", xticks=[], xlim=(0, 1.35 * max(rates)))
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(file, dpi=100)
 
 
-def replace_in_docs(marker: str, text: str) -> None:
+def replace_in_docs(text: str) -> None:
+    marker = "<!-- measured -->"
     page = ROOT / "docs" / "performance.md"
     before, _, after = page.read_text().split(marker)
     page.write_text(marker.join([before, f"\n{text}\n", after]))
@@ -134,7 +133,7 @@ def replace_in_docs(marker: str, text: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2, help="for each measurement")
     parser.add_argument("--default-malloc", action="store_true", help="leave the allocator alone")
     parser.add_argument("--avx2", action="store_true", help="keep both sides off AVX-512")
@@ -148,19 +147,16 @@ def main() -> None:
     os.environ.update({} if options.default_malloc else KEEP_MEMORY)
     os.environ.update(ONLY_AVX2 if options.avx2 else {})
 
-    results: Rounds = {name: [] for name in COMMANDS}
+    results: Rounds = defaultdict(list)
     for number in range(options.rounds):
         print(f"Round {number + 1} of {options.rounds}", file=sys.stderr)
-        for name, command in COMMANDS.items():
-            results[name].append(measure(command, options.seconds))
+        for workload in WORKLOADS:
+            for trainer in COMMANDS:
+                results[trainer, workload].append(measure(trainer, workload, options.seconds))
     tables = f"{throughput_table(results)}\n\n{ratio_table(results)}"
     print(tables)
-    if options.no_docs:
-        return
-    if options.avx2:
-        replace_in_docs("<!-- measured on AVX2 -->", ratio_table(results))
-    else:
-        replace_in_docs("<!-- measured -->", tables)
+    if not options.no_docs:
+        replace_in_docs(tables)
         draw(results, ROOT / "docs" / "throughput.png")
 
 
